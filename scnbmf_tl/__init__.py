@@ -1,0 +1,20 @@
+"""Negative binomial and non-negative matrix factorization for scanpy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import datasets, get, pl, pp, tl
+
+__all__ = ["datasets", "get", "pl", "pp", "tl"]
+
+
+def __getattr__(name: str) -> object:
+    # Submodules load on first use, so that `scnbmf --help` doesn't wait for JAX and scanpy.
+    if name in __all__:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

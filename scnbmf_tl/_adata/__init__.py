@@ -1,0 +1,1 @@
+"""The AnnData boundary: slot names, reading and validating input, writing results."""

@@ -1,0 +1,129 @@
+"""Where results go, and how they are written and found again.
+
+A result's `uns` entry lists the slots that it wrote. That is how a later call under the same key
+clears them, and how readers find them whatever the key.
+"""
+
+from collections.abc import Collection, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+FORMAT_VERSION = 1
+_AXES = ("obsm", "varm", "obs", "var")
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Slots(NamedTuple):
+    """The names under which one result is stored."""
+
+    method: str
+    key: str  # in uns and varm
+    factors: str  # in obsm
+
+    def column(self, name: str) -> str:
+        """Name a column of `obs` or `var`."""
+        return f"{self.key}_{name}"
+
+
+class Result(NamedTuple):
+    """What to store, by full slot name. `uns` becomes the entry `adata.uns[slots.key]`."""
+
+    slots: Slots
+    uns: Mapping[str, Any]
+    obsm: Mapping[str, np.ndarray] = _NOTHING
+    varm: Mapping[str, np.ndarray] = _NOTHING
+    obs: Mapping[str, Any] = _NOTHING
+    var: Mapping[str, Any] = _NOTHING
+
+
+class StoredFit(NamedTuple):
+    """A factorization found in an AnnData."""
+
+    slots: Slots
+    uns: Mapping[str, Any]
+    factors: np.ndarray  # cells x components
+    loadings: np.ndarray  # all genes x components
+    used: np.ndarray  # the genes that took part
+
+
+def name_slots(method: str, key_added: str | None) -> Slots:
+    """Name a result's slots. Call it before the work, since it may refuse the key."""
+    if key_added is None:
+        return Slots(method, method, f"X_{method}")
+    if not isinstance(key_added, str) or key_added in ("", ".", "..") or "/" in key_added:
+        raise ValueError(
+            f"`key_added={key_added!r}` can't be saved in an .h5ad file. Use a name without '/'."
+        )
+    return Slots(method, key_added, key_added)
+
+
+def spread(values: np.ndarray, used: np.ndarray, fill: float = 0) -> np.ndarray:
+    """Put the rows of the used cells or genes back among all of them."""
+    full = np.full((len(used), *values.shape[1:]), fill, dtype=values.dtype)
+    full[used] = values
+    return full
+
+
+def write_results(adata: AnnData, *results: Result, copy: bool) -> AnnData | None:
+    """Store results, dropping whatever earlier ones under the same keys wrote."""
+    target = adata.copy() if copy else adata
+    for result in results:
+        earlier = target.uns[result.slots.key] if _is_result(target, result.slots.key) else {}
+        # Writing comes before deleting because it is what turns a view into an object of its own.
+        for axis in _AXES:
+            for name, value in getattr(result, axis).items():
+                getattr(target, axis)[name] = value
+        for axis, names in earlier.get("slots", {}).items():
+            for name in set(names) - set(getattr(result, axis)):
+                if name in getattr(target, axis):
+                    del getattr(target, axis)[name]
+        written = {axis: list(getattr(result, axis)) for axis in _AXES if getattr(result, axis)}
+        target.uns[result.slots.key] = {
+            **result.uns,
+            "method": result.slots.method,
+            "format_version": FORMAT_VERSION,
+            "slots": written,
+        }
+    return target if copy else None
+
+
+def read_entry(adata: AnnData, key: str, methods: Collection[str]) -> Mapping[str, Any]:
+    """Return the `uns` entry of a result of one of `methods`, or name the call that makes it."""
+    if not (_is_result(adata, key) and adata.uns[key]["method"] in methods):
+        others = [
+            k for k in adata.uns if _is_result(adata, k) and adata.uns[k]["method"] in methods
+        ]
+        method = key if key in methods else next(iter(methods))
+        raise KeyError(
+            f"adata.uns[{key!r}] holds no result of {' or '.join(methods)}. Run "
+            f"`scnbmf_tl.tl.{method}` first" + (f", or pass one of {others}." if others else ".")
+        )
+    entry = adata.uns[key]
+    if entry["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"adata.uns[{key!r}] comes from a newer scnbmf_tl. Upgrade the package.")
+    for axis, names in entry["slots"].items():
+        for name in names:
+            if name not in getattr(adata, axis):
+                raise KeyError(
+                    f"adata.{axis}[{str(name)!r}] has been removed since the fit. Run "
+                    f"`scnbmf_tl.tl.{entry['method']}` again."
+                )
+    return entry
+
+
+def read_fit(adata: AnnData, key: str, methods: Collection[str]) -> StoredFit:
+    """Find a factorization. Its factors are the first `obsm` slot that it wrote."""
+    entry = read_entry(adata, key, methods)
+    slots = Slots(entry["method"], key, str(entry["slots"]["obsm"][0]))
+    used: pd.Series = adata.var[slots.column("used")]
+    factors, loadings = np.asarray(adata.obsm[slots.factors]), np.asarray(adata.varm[key])
+    return StoredFit(slots, entry, factors, loadings, used.to_numpy(dtype=bool))
+
+
+def _is_result(adata: AnnData, key: str) -> bool:
+    entry = adata.uns.get(key)
+    return isinstance(entry, Mapping) and {"method", "format_version", "slots"} <= entry.keys()

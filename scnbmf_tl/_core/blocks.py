@@ -1,0 +1,40 @@
+"""Cells x genes matrices, and the row blocks in which they are visited."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+# Bounds the temporaries of a pass on the host, whatever the size of the matrix.
+ENTRIES_PER_BLOCK = 2**22
+
+
+def row_slices(n_rows: int, n_columns: int, entries: int = ENTRIES_PER_BLOCK) -> Iterator[slice]:
+    """Cover the rows with consecutive slices of about `entries` entries each."""
+    step = max(1, entries // max(1, n_columns))
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def stored_values(matrix: Matrix) -> np.ndarray:
+    """Return the entries held in memory, without a copy: all if dense, the non-zeros if sparse."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.data
+
+
+def totals(matrix: Matrix, axis: int) -> np.ndarray:
+    """Sum along an axis in float64, since sums of counts overflow narrow types."""
+    if isinstance(matrix, np.ndarray):
+        return matrix.sum(axis=axis, dtype=np.float64)
+    # scipy's own `sum` accumulates in the matrix's type, and only casts the result.
+    ones = np.ones(matrix.shape[axis])
+    return matrix @ ones if axis == 1 else ones @ matrix
+
+
+def as_sparse(matrix: Matrix) -> sparse.csr_array:
+    """Convert to CSR block by block, which needs far less memory than scipy's route by COO."""
+    if not isinstance(matrix, np.ndarray):
+        return matrix
+    blocks = [sparse.csr_array(matrix[rows]) for rows in row_slices(*matrix.shape)]
+    return sparse.vstack(blocks, format="csr")

@@ -1,0 +1,28 @@
+"""What every plot shares: its axes, and how it ends."""
+
+import matplotlib.pyplot as plt
+import scanpy as sc
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+
+def single_panel(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4)) -> Axes:
+    """Return the user's axes, or new ones."""
+    if ax is None:
+        ax = plt.figure(figsize=size, layout="constrained").add_subplot()
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finish(
+    drawn: Axes | list[Axes], *, show: bool | None, return_fig: bool, users_axes: bool = False
+) -> Figure | Axes | list[Axes] | None:
+    """Return the figure if asked; else show it, or return the axes, as scanpy's plots do."""
+    if return_fig:
+        return (drawn if isinstance(drawn, Axes) else drawn[0]).get_figure(root=True)
+    if show is None:
+        show = sc.settings.autoshow and not users_axes
+    if not show:
+        return drawn
+    plt.show()
+    return None
