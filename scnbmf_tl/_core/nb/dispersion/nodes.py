@@ -1,0 +1,115 @@
+"""Counts condensed onto a few library sizes.
+
+With one rate per gene and group, a cell enters every sum through a smooth function of its log
+library size. Interpolating that function at Chebyshev nodes turns a sum over cells into a weighted
+sum over about ten nodes, and one sparse product gives the weights of all genes.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import sparse
+
+from ...blocks import row_slices
+
+# Small enough for a block's float64 temporaries to stay in cache.
+_NONZEROS_PER_BLOCK = 2**17
+_LOG_ACCURACY = 10
+_MAX_NEWTON_STEPS = 50
+# Convergence is quadratic, so the error that is left after such a step is far smaller.
+_LAST_STEP = 0.01
+
+
+class Nodes(NamedTuple):
+    """The library sizes that stand in for one group of cells."""
+
+    members: np.ndarray  # the group's rows
+    sizes: np.ndarray  # nodes x 1
+    weights: np.ndarray  # members x nodes; each row sums to 1, and entries may be negative
+
+
+class Table(NamedTuple):
+    """One group's counts at its nodes, for the genes that it expresses."""
+
+    nodes: Nodes
+    cells: np.ndarray  # nodes x 1: how many cells each node stands for
+    genes: np.ndarray  # the columns of the matrix that `counts` covers
+    counts: np.ndarray  # nodes x genes
+
+    def select(self, genes: np.ndarray) -> "Table":
+        """Return the table of `matrix[:, genes]`, for sorted `genes`."""
+        _, here, there = np.intersect1d(self.genes, genes, assume_unique=True, return_indices=True)
+        return self._replace(genes=there, counts=self.counts.take(here, axis=1))
+
+
+def place_nodes(library_sizes: np.ndarray, members: np.ndarray) -> Nodes:
+    """Choose the nodes of a group. If it has few distinct sizes, those are used, exactly."""
+    logs = np.log(library_sizes[members])
+    distinct = np.unique(logs)
+    width = max(distinct[-1] - distinct[0], 1e-6)
+    # log(1 + exp(x)) is analytic within pi of the real axis, which sets the gain per node. The
+    # functions vary by up to exp(width), and must be accurate at their small end too.
+    n_nodes = int(np.ceil((_LOG_ACCURACY + width) / np.arcsinh(2 * np.pi / width))) + 1
+    if len(distinct) <= n_nodes:
+        return Nodes(members, np.exp(distinct)[:, None], (logs[:, None] == distinct) * 1.0)
+    points, middle = chebyshev.chebpts1(n_nodes), (distinct[0] + distinct[-1]) / 2
+    to_series = np.linalg.inv(chebyshev.chebvander(points, n_nodes - 1))
+    weights = chebyshev.chebvander(2 * (logs - middle) / width, n_nodes - 1) @ to_series
+    return Nodes(members, np.exp(middle + points * width / 2)[:, None], weights)
+
+
+def nonzero_slices(counts: sparse.csr_array, n_rows: int) -> Iterator[slice]:
+    """Cover `n_rows` rows like those of `counts` with blocks of a bounded number of non-zeros."""
+    # Each block yields a row per gene, so it must hold many more entries than there are genes.
+    entries = max(_NONZEROS_PER_BLOCK, 16 * counts.shape[1])
+    return row_slices(n_rows, counts.nnz // counts.shape[0], entries)
+
+
+def condense(
+    counts: sparse.csr_array,
+    nodes: Nodes,
+    term: Callable[[sparse.csr_array], np.ndarray] = lambda block: block.data,
+) -> np.ndarray:
+    """Sum a `term` of each non-zero count over a group's cells, as nodes x genes."""
+    sums = np.zeros((counts.shape[1], len(nodes.sizes)))
+    for rows in nonzero_slices(counts, len(nodes.members)):
+        block = counts[nodes.members[rows]]
+        block.data = term(block)
+        sums += block.T @ nodes.weights[rows]
+    return sums.T
+
+
+def tabulate(counts: sparse.csr_array, nodes: Nodes) -> Table:
+    """Condense a group's counts."""
+    sums = condense(counts, nodes)
+    genes = np.flatnonzero(sums.sum(axis=0) > 0)
+    return Table(nodes, nodes.weights.sum(axis=0)[:, None], genes, sums.take(genes, axis=1))
+
+
+def fit_rates(
+    table: Table, dispersion: np.ndarray | float, start: np.ndarray | None = None
+) -> np.ndarray:
+    """Return each gene's maximum-likelihood mean per unit of library size.
+
+    The rate is the ratio of counts to sizes, both weighted by 1 / (1 + dispersion x mean). On the
+    log scale that equation is nearly linear, so Newton's method needs only a step or two.
+    """
+    sizes = table.nodes.sizes
+    exposure = (table.cells * sizes).ravel()
+    rates = table.counts.sum(axis=0) / exposure.sum() if start is None else start
+    for _ in range(_MAX_NEWTON_STEPS):
+        weights = 1 / (1 + sizes * (dispersion * rates))
+        weighted = table.counts * weights
+        observed, expected = weighted.sum(axis=0), exposure @ weights
+        slope = (
+            1
+            - np.einsum("ng,ng->g", weighted, weights) / observed
+            + exposure @ (weights * weights) / expected
+        )
+        step = np.clip(np.log(observed / (rates * expected)) / slope, -2, 2)
+        rates = rates * np.exp(step)
+        if np.abs(step).max(initial=0) < _LAST_STEP:
+            break
+    return rates

@@ -1,0 +1,57 @@
+"""Quasi-likelihood variances (Lund et al. 2012), and the dispersions that they imply."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .moments import MIN_DISPERSION, deviance_moments, misfit
+from .nodes import Table, condense, fit_rates
+
+
+class QuasiFit(NamedTuple):
+    """Per gene: the variance as a multiple of the negative binomial's, and what it rests on."""
+
+    variances: np.ndarray
+    df: np.ndarray
+    means: np.ndarray  # fitted, averaged over cells
+
+
+def fit_quasi(
+    counts: sparse.csr_array, tables: Sequence[Table], trend: np.ndarray, *, adjusted: bool
+) -> QuasiFit:
+    """Divide each gene's deviance at the `trend` dispersion by its residual df.
+
+    If `adjusted`, both are corrected for small counts. Groups with no count of a gene add nothing.
+    """
+    sizes = 1 / trend
+
+    def saturated(block: sparse.csr_array) -> np.ndarray:
+        return misfit(block.data, block.data, sizes.take(block.indices))
+
+    deviance, df, total = np.zeros((3, counts.shape[1]))
+    for table in tables:
+        genes, cells = table.genes, table.cells
+        means = table.nodes.sizes * fit_rates(table, trend[genes])
+        total[genes] += (cells * means).sum(axis=0)
+        if len(table.nodes.members) == 1:
+            continue
+        fitted = misfit(table.counts, means, sizes[genes], cells)
+        at_nodes = 2 * (fitted - condense(counts, table.nodes, saturated).take(genes, axis=1))
+        if adjusted:
+            scale, unit_df = deviance_moments(means, trend[genes])
+            information = means / (1 + trend[genes] * means)
+            leverage = information / (cells * information).sum(axis=0)
+            deviance[genes] += (scale * at_nodes).sum(axis=0)
+            df[genes] += (cells * (1 - leverage) * unit_df).sum(axis=0)
+        else:
+            deviance[genes] += at_nodes.sum(axis=0)
+            df[genes] += len(table.nodes.members) - 1
+    variances = np.divide(deviance, df, out=np.zeros_like(df), where=(df > 0) & (deviance > 0))
+    return QuasiFit(variances, df, total / counts.shape[0])
+
+
+def quasi_to_dispersion(variances: np.ndarray, trend: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Return the dispersion that gives the quasi-likelihood variance at each (positive) mean."""
+    return np.maximum((variances * (1 + trend * means) - 1) / means, MIN_DISPERSION)
