@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 from scipy import sparse
 
+from ...groups import group_rows
 from .likelihood import maximise, profile_likelihoods
 from .moments import MIN_DISPERSION
 from .nodes import Table, fit_rates, place_nodes, tabulate
@@ -44,7 +45,7 @@ def estimate_dispersion(
     `counts` is cells x genes and may be fractional. `library_sizes` are positive, on any scale.
     """
     n_cells, n_genes = counts.shape
-    members = _split(np.zeros(n_cells, dtype=int) if groups is None else groups)
+    members = group_rows(np.zeros(n_cells, dtype=int) if groups is None else groups)
     if len(members) == n_cells:
         raise ValueError("Dispersions need at least two cells with counts in the same group.")
     library_sizes = library_sizes / library_sizes.mean(dtype=np.float64)
@@ -80,11 +81,6 @@ def estimate_dispersion(
             weight = prior_df / (n_cells - len(tables))
             values[kept] = np.maximum(maximise(own + weight * prior), MIN_DISPERSION)
     return Dispersions(values, trend, common, float(prior_df), totals / n_cells, abundance)
-
-
-def _split(groups: np.ndarray) -> list[np.ndarray]:
-    order = np.argsort(groups, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
 
 
 def _spread_evenly(genes: np.ndarray, totals: np.ndarray) -> np.ndarray:

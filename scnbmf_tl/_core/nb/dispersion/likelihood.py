@@ -7,7 +7,8 @@ from scipy import sparse
 from scipy.interpolate import CubicSpline
 from scipy.special import gammaln
 
-from .nodes import Table, fit_rates, nonzero_slices
+from ...groups import nonzero_slices
+from .nodes import Table, fit_rates
 
 GRID = 0.1 * 2.0 ** np.arange(-10, 11)
 # Of float32's 23 fraction bits this leaves 9: whole counts up to 1,024 are levels of their own.
@@ -18,15 +19,16 @@ def profile_likelihoods(counts: sparse.csr_array, tables: Sequence[Table]) -> np
     """Return each gene's adjusted log-likelihood along `GRID`, up to a constant per gene."""
     curves = _gamma_terms(counts)
     for table in tables:
-        sizes, rates = table.nodes.sizes, None
+        sizes, cells, rates = table.nodes.sizes, table.cells, None
+        totals, exposure = table.counts.sum(axis=0), (cells * sizes).ravel()
         terms = np.empty((len(GRID), len(table.genes)))
         for point, dispersion in enumerate(GRID):
             rates = fit_rates(table, dispersion, rates)
-            excess = sizes * (dispersion * rates)
-            information = table.cells.T @ (excess / (1 + excess)) / dispersion
+            inflation = 1 + sizes * (dispersion * rates)  # variance over mean
+            information = rates * (exposure @ (1 / inflation))
             terms[point] = (
-                -np.einsum("ng,ng->g", table.counts, np.log1p(1 / excess))
-                - table.cells.T @ np.log1p(excess) / dispersion
+                totals * np.log(dispersion * rates)
+                - np.einsum("ng,ng->g", table.counts + cells / dispersion, np.log(inflation))
                 - np.log(information) / 2
             )
         curves[table.genes] += terms.T

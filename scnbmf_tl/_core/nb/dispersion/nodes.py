@@ -5,17 +5,15 @@ library size. Interpolating that function at Chebyshev nodes turns a sum over ce
 sum over about ten nodes, and one sparse product gives the weights of all genes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import sparse
 
-from ...blocks import row_slices
+from ...groups import nonzero_slices
 
-# Small enough for a block's float64 temporaries to stay in cache.
-_NONZEROS_PER_BLOCK = 2**17
 _LOG_ACCURACY = 10
 _MAX_NEWTON_STEPS = 50
 # Convergence is quadratic, so the error that is left after such a step is far smaller.
@@ -58,13 +56,6 @@ def place_nodes(library_sizes: np.ndarray, members: np.ndarray) -> Nodes:
     to_series = np.linalg.inv(chebyshev.chebvander(points, n_nodes - 1))
     weights = chebyshev.chebvander(2 * (logs - middle) / width, n_nodes - 1) @ to_series
     return Nodes(members, np.exp(middle + points * width / 2)[:, None], weights)
-
-
-def nonzero_slices(counts: sparse.csr_array, n_rows: int) -> Iterator[slice]:
-    """Cover `n_rows` rows like those of `counts` with blocks of a bounded number of non-zeros."""
-    # Each block yields a row per gene, so it must hold many more entries than there are genes.
-    entries = max(_NONZEROS_PER_BLOCK, 16 * counts.shape[1])
-    return row_slices(n_rows, counts.nnz // counts.shape[0], entries)
 
 
 def condense(

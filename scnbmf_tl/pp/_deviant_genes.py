@@ -1,0 +1,76 @@
+"""Gene selection on raw counts."""
+
+import numpy as np
+from anndata import AnnData
+
+from .._adata.arguments import check_integer
+from .._adata.counts import read_count_input, read_groups
+from .._adata.results import Result, name_slots, write_results
+from .._core.blocks import as_sparse, totals
+from .._core.gene_deviance import constant_share_deviance
+
+
+def deviant_genes(
+    adata: AnnData,
+    n_top_genes: int = 2000,
+    *,
+    layer: str | None = None,
+    batch_key: str | None = None,
+    subset: bool = False,
+    check_values: bool = True,
+    copy: bool = False,
+) -> AnnData | None:
+    """Select the genes that depart most from a constant share of each cell's counts.
+
+    This is the deviance ranking of Townes et al. (2019), in its Poisson form. It needs no
+    normalisation, and considers all genes, whatever `highly_variable` held before.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes, with raw counts.
+    n_top_genes
+        How many genes to select. Genes with no counts are never selected.
+    layer
+        The layer with the counts, if they aren't in `X`.
+    batch_key
+        A column of `obs`. Each batch gets its own shares, so differences between them don't count.
+    subset
+        Drop the other genes. Later calls then take library sizes from the selected genes alone,
+        unless they are given a `size_factor_key`.
+    check_values
+        Refuse values that look normalised or log-transformed.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    The copy, if one was asked for. These slots are written:
+
+    `var["highly_variable"]`
+        Whether the gene is selected.
+    `var["deviance"]`
+        Its score.
+    `uns["deviant_genes"]`
+        `params`.
+    """
+    n_top_genes = check_integer("n_top_genes", n_top_genes, least=1)
+    source = read_count_input(adata, layer=layer, mask_var=None, check_values=check_values)
+    batches = np.zeros(adata.n_obs, int) if batch_key is None else read_groups(adata, batch_key)
+    expressed = np.flatnonzero(totals(source.matrix, axis=0))
+    if not len(expressed):
+        raise ValueError(f"{source.slot} holds only zeros. Pass the `layer` that has the counts.")
+
+    deviance = constant_share_deviance(as_sparse(source.matrix), batches)
+    selected = np.zeros(adata.n_vars, dtype=bool)
+    selected[expressed[np.argsort(-deviance[expressed], kind="stable")[:n_top_genes]]] = True
+    result = Result(
+        name_slots("deviant_genes", None),
+        uns={"params": {"n_top_genes": n_top_genes, "layer": layer, "batch_key": batch_key}},
+        var={"highly_variable": selected, "deviance": deviance},
+    )
+    copied = write_results(adata, result, copy=copy)
+    if subset:
+        # AnnData has no public way to drop genes in place.
+        (adata if copied is None else copied)._inplace_subset_var(selected)
+    return copied
