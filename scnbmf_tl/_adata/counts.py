@@ -9,6 +9,7 @@ from scipy import sparse
 
 from .._core.blocks import as_sparse, stored_values, totals
 from .._core.count_check import find_transformation
+from .._core.groups import nonzero_slices
 from .feedback import warn
 from .inputs import Input, MaskVar, layer_names, read_column, read_input, read_matrix
 
@@ -42,7 +43,7 @@ def read_counts(
             "genes with `mask_var`, or pass `mask_var=None` to use all."
         )
     if size_factor_key is None:
-        library_sizes = totals(source.matrix, axis=1)[cells]
+        library_sizes = _cell_totals(as_sparse(source.matrix))[cells]
     else:
         library_sizes = _read_size_factors(adata, size_factor_key, cells)
     genes = source.mask.copy()
@@ -104,6 +105,12 @@ def _holds_counts(adata: AnnData, layer: str | None) -> bool:
         return False
     # A layer of zeros and ones is a mask.
     return stored_values(matrix).max(initial=0) > 1 and find_transformation(matrix) is None
+
+
+def _cell_totals(matrix: sparse.csr_array) -> np.ndarray:
+    # In one piece, scipy would first copy every value to float64.
+    blocks = nonzero_slices(matrix, matrix.shape[0])
+    return np.concatenate([totals(matrix[rows], axis=1) for rows in blocks])
 
 
 def _read_size_factors(adata: AnnData, key: str, cells: np.ndarray) -> np.ndarray:

@@ -6,8 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ...blocks import row_slices
 from .moments import MIN_DISPERSION, deviance_moments, misfit
 from .nodes import Table, condense, fit_rates
+
+# Temporaries this small are reused by the allocator; larger ones are paged in afresh each time.
+_VALUES_PER_PIECE = 2**13
 
 
 class QuasiFit(NamedTuple):
@@ -28,7 +32,11 @@ def fit_quasi(
     sizes = 1 / trend
 
     def saturated(block: sparse.csr_array) -> np.ndarray:
-        return misfit(block.data, block.data, sizes.take(block.indices))
+        terms = np.empty(block.nnz)
+        for piece in row_slices(block.nnz, 1, _VALUES_PER_PIECE):
+            values = block.data[piece]
+            terms[piece] = misfit(values, values, sizes.take(block.indices[piece]))
+        return terms
 
     deviance, df, total = np.zeros((3, counts.shape[1]))
     for table in tables:
