@@ -4,13 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import datasets, get, pl, pp, tl
+    from . import datasets, get, metrics, pl, pp, tl
+    from .tl import nbmf
 
-__all__ = ["datasets", "get", "pl", "pp", "tl"]
+__all__ = ["datasets", "get", "metrics", "nbmf", "pl", "pp", "tl"]
 
 
 def __getattr__(name: str) -> object:
     # Submodules load on first use, so that `scnbmf --help` doesn't wait for JAX and scanpy.
+    if name == "nbmf":
+        return import_module(".tl", __name__).nbmf
     if name in __all__:
         return import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

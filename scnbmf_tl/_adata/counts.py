@@ -9,7 +9,6 @@ from scipy import sparse
 
 from .._core.blocks import as_sparse, stored_values, totals
 from .._core.count_check import find_transformation
-from .._core.groups import nonzero_slices
 from .feedback import warn
 from .inputs import Input, MaskVar, layer_names, read_column, read_input, read_matrix
 
@@ -21,6 +20,7 @@ class Counts(NamedTuple):
     library_sizes: np.ndarray  # of the used cells; positive
     cells: np.ndarray  # which of adata's cells are used
     genes: np.ndarray  # which of adata's genes are used
+    chosen: np.ndarray  # which were asked for, empty or not
     slot: str
 
 
@@ -43,7 +43,7 @@ def read_counts(
             "genes with `mask_var`, or pass `mask_var=None` to use all."
         )
     if size_factor_key is None:
-        library_sizes = _cell_totals(as_sparse(source.matrix))[cells]
+        library_sizes = totals(source.matrix, axis=1)[cells]
     else:
         library_sizes = _read_size_factors(adata, size_factor_key, cells)
     genes = source.mask.copy()
@@ -51,18 +51,18 @@ def read_counts(
     if not (cells.all() and expressed.all()):
         matrix = _drop_empty(matrix, cells, expressed)
         _warn_of_empty(source.slot, int((~expressed).sum()), int((~cells).sum()))
-    return Counts(matrix, library_sizes, cells, genes, source.slot)
+    return Counts(matrix, library_sizes, cells, genes, source.mask, source.slot)
 
 
 def read_count_input(
     adata: AnnData, *, layer: str | None, mask_var: MaskVar, check_values: bool
 ) -> Input:
     """Read all cells and genes as CSR, refusing values that aren't counts."""
-    source = read_input(adata, layer=layer, mask_var=mask_var, if_negative=None)
-    if stored_values(source.matrix).min(initial=0) < 0:
-        # Raises. The remedy means searching the other slots, so it isn't prepared for good input.
-        remedy = f"Raw counts are needed, not the output of `sc.pp.scale`. {_remedy(adata, layer)}"
-        read_input(adata, layer=layer, mask_var=mask_var, if_negative=remedy)
+
+    def if_negative() -> str:
+        return f"Raw counts are needed, not the output of `sc.pp.scale`. {_remedy(adata, layer)}"
+
+    source = read_input(adata, layer=layer, mask_var=mask_var, if_negative=if_negative)
     if check_values and (evidence := find_transformation(source.matrix)):
         raise ValueError(
             f"{source.slot} doesn't hold raw counts: {evidence}. {_remedy(adata, layer)} "
@@ -105,12 +105,6 @@ def _holds_counts(adata: AnnData, layer: str | None) -> bool:
         return False
     # A layer of zeros and ones is a mask.
     return stored_values(matrix).max(initial=0) > 1 and find_transformation(matrix) is None
-
-
-def _cell_totals(matrix: sparse.csr_array) -> np.ndarray:
-    # In one piece, scipy would first copy every value to float64.
-    blocks = nonzero_slices(matrix, matrix.shape[0])
-    return np.concatenate([totals(matrix[rows], axis=1) for rows in blocks])
 
 
 def _read_size_factors(adata: AnnData, key: str, cells: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Reading the matrix that a call works on. Every call validates here, once."""
 
+from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
@@ -38,9 +39,12 @@ class Input(NamedTuple):
 
 
 def read_input(
-    adata: AnnData, *, layer: str | None, mask_var: MaskVar, if_negative: str | None
+    adata: AnnData, *, layer: str | None, mask_var: MaskVar, if_negative: str | Callable[[], str] | None
 ) -> Input:
-    """Read `X` or a layer. `if_negative` is the remedy for negative values; None allows them."""
+    """Read `X` or a layer.
+
+    `if_negative` is the remedy for negative values, or a function that finds it. None allows them.
+    """
     matrix, slot = read_matrix(adata, layer)
     mask = read_mask(adata, mask_var)
     values = stored_values(matrix)
@@ -50,7 +54,8 @@ def read_input(
         raise ValueError(f"{slot} has {found}. Remove those cells or genes, or fill the values in.")
     if if_negative is not None and lowest < 0:
         found = _describe(adata, matrix, values < 0, "negative")
-        raise ValueError(f"{slot} has {found}. {if_negative}")
+        remedy = if_negative() if callable(if_negative) else if_negative
+        raise ValueError(f"{slot} has {found}. {remedy}")
     return Input(matrix, slot, mask)
 
 

@@ -10,6 +10,7 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 # Bounds the temporaries of a pass on the host, whatever the size of the matrix.
 ENTRIES_PER_BLOCK = 2**22
+_VALUES_PER_CAST = 2**16
 
 
 def row_slices(n_rows: int, n_columns: int, entries: int = ENTRIES_PER_BLOCK) -> Iterator[slice]:
@@ -28,8 +29,15 @@ def totals(matrix: Matrix, axis: int) -> np.ndarray:
     if isinstance(matrix, np.ndarray):
         return matrix.sum(axis=axis, dtype=np.float64)
     # scipy's own `sum` accumulates in the matrix's type, and only casts the result.
-    ones = np.ones(matrix.shape[axis])
-    return matrix @ ones if axis == 1 else ones @ matrix
+    if axis == 0:
+        return np.ones(matrix.shape[0]) @ matrix
+    sums = np.zeros(matrix.shape[0])
+    for rows in row_slices(matrix.shape[0], matrix.nnz // matrix.shape[0], _VALUES_PER_CAST):
+        bounds = matrix.indptr[rows.start : rows.stop + 1]
+        filled = np.diff(bounds) > 0
+        values = matrix.data[bounds[0] : bounds[-1]].astype(np.float64)
+        sums[rows][filled] = np.add.reduceat(values, bounds[:-1][filled] - bounds[0])
+    return sums
 
 
 def as_sparse(matrix: Matrix) -> sparse.csr_array:

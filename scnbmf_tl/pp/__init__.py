@@ -1,1 +1,5 @@
 """Preprocessing."""
+
+from ._deviant_genes import deviant_genes
+
+__all__ = ["deviant_genes"]

@@ -1,0 +1,67 @@
+"""Re-estimating dispersions about fitted means, one Newton step at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import BSpline, make_interp_spline
+
+from .. import likelihood
+from .estimate import Method
+from .levels import sum_over_counts
+from .moments import MAX_DISPERSION, MIN_DISPERSION
+from .smoothing import local_fit
+
+# Of log dispersions about their trend.
+_PRIOR_VARIANCE = 0.25
+_LONGEST_STEP = 1.5
+_SPAN = 0.3
+_GRID_STEP = 0.8
+_SPLINE_DEGREE = 5
+
+
+class Saturated(NamedTuple):
+    """Each gene's saturated log-likelihood, tabulated along the log dispersion."""
+
+    interpolation: BSpline  # from a log dispersion to weights on the grid
+    table: np.ndarray  # genes x grid
+
+    def __call__(self, dispersions: np.ndarray, derivative: int = 0) -> np.ndarray:
+        """Return it at one dispersion per gene, or its derivative in the log dispersion."""
+        weights = self.interpolation(np.log(dispersions), derivative)
+        return np.einsum("gt,gt->g", weights, self.table)
+
+
+def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> Saturated:
+    """Cover these dispersions, and all that a re-estimate can reach."""
+    low, high = np.log([min(dispersions.min(), MIN_DISPERSION), max(dispersions.max(), MAX_DISPERSION)])
+    grid = np.arange(low - _GRID_STEP, high + 2 * _GRID_STEP, _GRID_STEP)
+    table = sum_over_counts(counts, lambda values: likelihood.saturated(values, np.exp(grid)))
+    return Saturated(make_interp_spline(grid, np.eye(len(grid)), _SPLINE_DEGREE), table)
+
+
+def refit_dispersions(
+    dispersions: np.ndarray,
+    score: np.ndarray,
+    curvature: np.ndarray,
+    abundance: np.ndarray,
+    method: Method,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return better dispersions and their trend.
+
+    `score` and `curvature` are the first and minus the second derivative of each gene's adjusted
+    log-likelihood in its log dispersion.
+    """
+    # Far from its peak a curve may be flat or convex, and Newton's step would be wild.
+    weights = np.maximum(np.maximum(curvature, np.abs(score) / _LONGEST_STEP), 1e-9)
+    own = np.log(dispersions) + score / weights
+    share = np.zeros_like(own)
+    if method in ("ql", "tagwise"):
+        share = weights / (weights + 1 / _PRIOR_VARIANCE)
+        weights = weights * (1 - share)
+    if method == "common":
+        trend = np.full_like(own, np.average(own, weights=weights))
+    else:
+        trend = np.interp(abundance, *local_fit(abundance, own, _SPAN, weights=weights, linear=False))
+    bounds = MIN_DISPERSION, MAX_DISPERSION
+    return np.clip(np.exp(trend + share * (own - trend)), *bounds), np.clip(np.exp(trend), *bounds)

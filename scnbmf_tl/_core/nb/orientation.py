@@ -1,0 +1,35 @@
+"""Fixing the rotation, scale and sign that the likelihood leaves open."""
+
+import numpy as np
+
+# Principal components would have 1. Less gives weak factors, such as a rare type's, more say in
+# distances; much less gives noise too much.
+_SPREAD_POWER = 0.75
+# What all genes share is an error in the library size. It mustn't separate cells, but a factor that
+# holds nothing else still needs a finite scale.
+_SHARED_WEIGHT = 0.01
+_LEAST_VARIANCE = 1e-12
+
+
+def orient(factors: np.ndarray, loadings: np.ndarray, *, rotate: bool) -> np.ndarray:
+    """Return the matrix by which to multiply centred `factors`. `loadings` are components x genes.
+
+    The new factors are the principal components of the fitted log fold changes, with their spreads
+    evened out a little. Without `rotate` the matrix is diagonal, which keeps zero loadings.
+    """
+    shared = loadings.mean(axis=1, keepdims=True)
+    effects = loadings - (1 - np.sqrt(_SHARED_WEIGHT)) * shared
+    gene_gram = effects @ effects.T / effects.shape[1]
+    cell_gram = factors.T @ factors / len(factors)
+    variances, axes = _eigen(cell_gram, rotate)
+    colouring = axes * np.sqrt(variances)
+    strengths, rotation = _eigen(colouring.T @ gene_gram @ colouring, rotate)
+    transform = (axes / np.sqrt(variances)) @ rotation * strengths ** (_SPREAD_POWER / 2)
+    # The smaller population lies at the positive end, so that its markers load positively.
+    scores = factors @ transform
+    return transform * np.where(np.einsum("ck,ck,ck->k", scores, scores, scores) < 0, -1, 1)
+
+
+def _eigen(gram: np.ndarray, rotate: bool) -> tuple[np.ndarray, np.ndarray]:
+    values, vectors = np.linalg.eigh(gram) if rotate else (np.diag(gram), np.eye(len(gram)))
+    return np.maximum(values, _LEAST_VARIANCE * max(values.max(), 1)), vectors
