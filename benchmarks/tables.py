@@ -23,6 +23,7 @@ FORMS = {
     "decimal-commas": (20_000, 1_000, ";", ","),
     "transposed": (1_000, 20_000, ",", None),
 }
+REPEATS = 3
 MOST_TIMES_PANDAS = 1.5
 MOST_LOAD_SECONDS = 1.0
 
@@ -48,10 +49,9 @@ def time_table(form: str) -> bool:
     with TemporaryDirectory() as folder:
         path = Path(folder, "table.txt")
         write_table(path, *FORMS[form])
-        ours = seconds(partial(read_table, path))
-        theirs = seconds(
-            partial(pd.read_csv, path, sep=delimiter, decimal=decimal or ".", index_col=0)
-        )
+        pandas = partial(pd.read_csv, path, sep=delimiter, decimal=decimal or ".", index_col=0)
+        times = [(seconds(partial(read_table, path)), seconds(pandas)) for _ in range(REPEATS)]
+    ours, theirs = np.median(times, axis=0)
     print(f"{form}: read_table {ours:.2f} s, pandas {theirs:.2f} s, ratio {ours / theirs:.2f}")
     return ours <= MOST_TIMES_PANDAS * theirs
 

@@ -1,6 +1,9 @@
 """Parsing the rows of a table with pandas."""
 
 import io
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -9,7 +12,9 @@ from ._cells import decimal_marks, to_number
 from ._layout import Layout
 from ._records import Record, fit_to_width
 
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS = 2**18  # small enough for the parser to stay in the processor's cache
+_REUSED_BYTES = 30 * 2**20
+_THREADS = 2
 _MOST_UNDECIDED = 10_000
 
 
@@ -52,67 +57,61 @@ def read_body(
     layout: Layout, decimal: str, fill: float | None
 ) -> tuple[np.ndarray, dict[int, list[str]]]:
     """Return the values, rows x columns as in the file, and the text of each other column."""
-    matrix = np.empty((len(layout.body), len(layout.values)), order="F")
-    text: dict[int, list[str]] = {
-        index: [] for index in sorted(set(range(layout.width)) - set(layout.values))
-    }
-    # Blocks bound the parser's memory. Each costs a little per column, so none is very short.
-    step = max(256, _BLOCK_CELLS // layout.width)
-    for start in range(0, len(layout.body), step):
+    # Once glibc has seen a large buffer freed, it keeps memory of that size for reuse. Otherwise it
+    # returns the parser's buffers to the system after each block, which takes a third of the time.
+    np.empty(_REUSED_BYTES, dtype=np.uint8)
+    matrix = np.empty((len(layout.body), len(layout.values)))
+    step = max(1, _BLOCK_CELLS // layout.width)
+
+    def read_block(start: int) -> list[list[str]]:
         records, block = layout.body[start : start + step], matrix[start : start + step]
-        frame = _parse(records, layout.width, list(text), decimal)
-        for index, cells in text.items():
-            cells += frame[index].tolist()
-        block[:] = _to_numbers(frame.iloc[:, layout.values], decimal)
-        is_bad = ~np.isfinite(block)
-        if is_bad.any():
-            _fill(block, is_bad, records, layout, decimal, fill)
-    return matrix, text
-
-
-def _parse(records: list[Record], width: int, text: list[int], decimal: str) -> pd.DataFrame:
-    lines = "\n".join(fit_to_width(record, width) for record in records)
-    frame = pd.read_csv(
-        io.BytesIO(lines.encode()),
-        sep=records[0].delimiter,
-        header=None,
-        decimal=decimal,
-        converters=dict.fromkeys(text, str.strip),
-        na_filter=False,
-        skipinitialspace=True,
-        low_memory=False,
-    )
-    if frame.shape != (len(records), width):
-        raise ValueError(
-            f"the quotes on lines {records[0].line} to {records[-1].line} don't pair up."
+        parts = [
+            fit_to_width(row, layout.width).cut(layout.values, layout.width) for row in records
+        ]
+        block[:] = _parse([run for run, _ in parts], records[0].delimiter, decimal).reshape(
+            block.shape
         )
-    return frame
+        if not np.isfinite(block).all():
+            _fill(block, records, layout, decimal, fill)
+        return [others for _, others in parts]
+
+    # pandas parses without the interpreter lock. It also swaps the warning filters, which threads
+    # can leave swapped.
+    with warnings.catch_warnings(), ThreadPoolExecutor(_THREADS) as pool:
+        rows = list(chain.from_iterable(pool.map(read_block, range(0, len(matrix), step))))
+    others = sorted(set(range(layout.width)) - set(layout.values))
+    return matrix, {index: [row[place] for row in rows] for place, index in enumerate(others)}
 
 
-def _to_numbers(frame: pd.DataFrame, decimal: str) -> np.ndarray:
-    """Convert to floats, with NaN for every cell that isn't a number."""
-    is_parsed = np.array([dtype.kind in "iuf" for dtype in frame.dtypes])
-    if is_parsed.all():
-        return frame.to_numpy()
-    numbers = np.empty(frame.shape)
-    numbers[:, is_parsed] = frame.loc[:, is_parsed].to_numpy()
+def _parse(pieces: list[str], delimiter: str, decimal: str) -> np.ndarray:
+    """Parse runs of cells into one flat array, with NaN for each that isn't a number."""
+    # Every cell is read as a line of its own, because pandas pays for each column of each block.
+    cells = pd.read_csv(
+        io.BytesIO(delimiter.join([*pieces, ""]).encode()),
+        sep="\0",
+        lineterminator=delimiter,
+        names=["cell"],
+        decimal=decimal,
+        na_filter=False,
+        skip_blank_lines=False,
+        low_memory=False,
+    )["cell"]
+    if cells.dtype.kind in "iuf":
+        return cells.to_numpy()
     # pandas' own `thousands` would take 1,5 for 15.
-    cells = frame.loc[:, ~is_parsed].astype(str).to_numpy()
-    codes, distinct = pd.factorize(cells.ravel())
-    values = np.array([to_number(cell.strip(), decimal) for cell in distinct])
-    numbers[:, ~is_parsed] = values[codes].reshape(cells.shape)
-    return numbers
+    codes, distinct = pd.factorize(cells.astype(str))
+    return np.array([to_number(cell.strip(), decimal) for cell in distinct])[codes]
 
 
 def _fill(
     block: np.ndarray,
-    is_bad: np.ndarray,
     records: list[Record],
     layout: Layout,
     decimal: str,
     fill: float | None,
 ) -> None:
     """Fill the cells that aren't numbers, or report the first."""
+    is_bad = ~np.isfinite(block)
     for row in np.flatnonzero(is_bad.any(axis=1)):
         cells = records[row].cells()
         for column in (layout.values[index] for index in np.flatnonzero(is_bad[row])):

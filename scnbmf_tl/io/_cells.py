@@ -31,7 +31,7 @@ def decimal_marks(cell: str) -> list[str]:
 
 def is_number(cell: str) -> bool:
     """Tell whether a cell is a number, with either decimal mark."""
-    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
 
 
 def is_word(cell: str) -> bool:

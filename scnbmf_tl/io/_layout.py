@@ -67,9 +67,7 @@ def find_layout(records: list[Record], declared: Declared) -> Layout:
     header = [_pad(row, width) for row in header]
     headings, annotation_rows = _split_header(header, numeric, declared.names_on_top)
 
-    rows = [
-        record._replace(text=fit_to_width(record, width)).cells() for record in _sample(body, width)
-    ]
+    rows = [fit_to_width(record, width).cells() for record in _sample(body, width)]
     columns = list(zip(*rows, strict=True))
     name_column, values = classify_columns(
         columns, headings, body[0].line, declared.row_names, declared.annotation_columns

@@ -339,7 +339,7 @@ def test_gct_1_3(read):
 
 
 def test_blocks_join_up_and_errors_keep_their_line(read, monkeypatch):
-    monkeypatch.setattr(_body, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(_body, "_BLOCK_CELLS", 30_000)
     frame = pd.DataFrame(np.random.default_rng(0).poisson(3, (700, 130)))
     frame = frame.add_prefix("s").add_prefix("g", axis=0)
     assert_table(read(frame.to_csv()), list(frame.index), list(frame), frame)
