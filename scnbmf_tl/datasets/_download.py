@@ -28,6 +28,8 @@ def download(file: File, folder: Path, *, progress: bool) -> None:
             downloader(file.url, partial, None)
             check_whole(partial, file.sha256)
         except (OSError, *DAMAGE) as error:
+            if (response := getattr(error, "response", None)) is not None:
+                response.close()  # pooch leaves an error page's connection open
             raise OSError(
                 f"Could not download {file.url}: {str(error).rstrip('.')}. Try again, or fetch the "
                 f"file by hand and save it as {folder / file.name}"

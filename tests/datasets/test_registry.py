@@ -14,6 +14,7 @@ import pytest
 import scanpy as sc
 import yaml
 from pytest_httpserver import HTTPServer
+from scipy import sparse
 from werkzeug import Response
 
 from scnbmf_tl.datasets import _registry, available, load
@@ -109,13 +110,9 @@ def series_matrix(key, field, labels):
 
 
 def assert_same_data(adata, expected):
-    pd.testing.assert_frame_equal(
-        adata.to_df(),
-        expected.to_df(),
-        check_exact=True,
-        check_index_type=False,
-        check_column_type=False,
-    )
+    assert (sparse.csr_array(adata.X) != sparse.csr_array(expected.X)).nnz == 0
+    assert list(adata.obs_names) == list(expected.obs_names)
+    assert list(adata.var_names) == list(expected.var_names)
     assert list(adata.obs["cell_type"]) == list(expected.obs["cell_type"])
 
 
@@ -301,7 +298,8 @@ def test_golub_on_its_real_files(server, cache, data_folder):
 
 def test_gse75748_on_a_file_built_from_225_real_cells(server, registry, data_folder):
     expected = anndata.read_h5ad(data_folder / "labelled/chu_gse75748_subset.h5ad")
-    content = gzip.compress(expected.to_df().T.to_csv().encode(), compresslevel=1)
+    table = pd.DataFrame(expected.X.toarray().T, expected.var_names, expected.obs_names)
+    content = gzip.compress(table.to_csv().encode(), compresslevel=1)
     serve(server, {"GSE75748_sc_cell_type_ec.csv.gz": content})
     with pytest.raises(OSError, match="225 cells x 19097 genes, not 1018 x 19097"):
         load("GSE75748")
@@ -354,6 +352,8 @@ def test_gse73727_on_simulated_files(cache, registry, layout):
         "ENST02": "ENSG01",
     }
     assert adata.uns["pseudocount_removed"] == layout.get("added", 1)
+    genes = sc.get.aggregate(adata, "gene_id", "sum", axis="var").layers["sum"]
+    np.testing.assert_array_equal(genes, np.outer(range(1, 73), [1, 2]))
     assert (adata.obs["cell_type"] == "NA").sum() == 6
 
 
