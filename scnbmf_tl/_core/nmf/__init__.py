@@ -1,0 +1,1 @@
+"""Non-negative matrix factorization: X (cells x genes) ≈ usages @ smoothing @ loadings.T."""
