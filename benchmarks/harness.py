@@ -40,19 +40,21 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("data", type=Path, help="the folder that holds labelled/*.h5ad")
     arguments.add_argument("--device", default="cpu", choices=["cpu", "gpu", "tpu"])
+    # Contenders share the card with this process, so none may reserve most of its memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     return arguments
 
 
-def load(folder: Path, name: str) -> ad.AnnData:
+def load(folder: Path, name: str, n_genes: int | None = None) -> ad.AnnData:
     """Read a workload: genes seen in 5 cells, with `highly_variable` marking those to fit."""
     workload = WORKLOADS[name]
     adata = ad.read_h5ad(folder / "labelled" / f"{workload.file}.h5ad")
     adata = adata[adata.obs["cell_type"] != "hybrid"].copy()
     sc.pp.filter_genes(adata, min_cells=5)
     adata.var["highly_variable"] = True
-    if workload.n_genes:
+    if n_genes := n_genes or workload.n_genes:
         logged = sc.pp.log1p(sc.pp.normalize_total(adata, target_sum=1e4, copy=True), copy=True)
-        variable = sc.pp.highly_variable_genes(logged, n_top_genes=workload.n_genes, inplace=False)
+        variable = sc.pp.highly_variable_genes(logged, n_top_genes=n_genes, inplace=False)
         adata.var["highly_variable"] = variable["highly_variable"].to_numpy()
     return adata
 

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import datasets, get, metrics, pl, pp, tl
+    from . import datasets, get, io, metrics, pl, pp, tl
     from .tl import nbmf
 
-__all__ = ["datasets", "get", "metrics", "nbmf", "pl", "pp", "tl"]
+__all__ = ["datasets", "get", "io", "metrics", "nbmf", "pl", "pp", "tl"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,14 +1,22 @@
 import os
 from pathlib import Path
 
+import jax
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
+import scnbmf_tl as snb
+
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +32,25 @@ def data_folder():
 def _close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def _simulated():
+    return snb.datasets.simulate(300, 200, n_comps=4, n_types=4, mean_count=3.0, random_state=0)
+
+
+@pytest.fixture
+def counts(_simulated):
+    """Simulated counts of rank 4. Tests share this shape, and with it the compiled programs."""
+    return _simulated.copy()
+
+
+@pytest.fixture(scope="session")
+def _fitted(_simulated):
+    return snb.tl.nbmf(_simulated, 4, copy=True)
+
+
+@pytest.fixture
+def fitted(_fitted):
+    """`counts` after `tl.nbmf` with four components."""
+    return _fitted.copy()

@@ -39,7 +39,11 @@ class Input(NamedTuple):
 
 
 def read_input(
-    adata: AnnData, *, layer: str | None, mask_var: MaskVar, if_negative: str | Callable[[], str] | None
+    adata: AnnData,
+    *,
+    layer: str | None,
+    mask_var: MaskVar,
+    if_negative: str | Callable[[], str] | None,
 ) -> Input:
     """Read `X` or a layer.
 

@@ -65,14 +65,8 @@ def pack_counts(counts: sparse.csr_array, layout: Layout, device: Device) -> Cou
     """Put the counts on the device: as dense narrow integers if that is faster, else scattered."""
     shape = (layout.n_blocks, layout.n_rows, counts.shape[1])
     narrow = np.min_scalar_type(math.ceil(counts.data.max(initial=0)))
-    room = max(_MOST_DENSE_BYTES, counts.data.nbytes + counts.indices.nbytes)
     blocks = (counts[block :: layout.n_blocks] for block in range(layout.n_blocks))
-    if (
-        device.platform == "cpu"
-        and narrow.itemsize <= 4
-        and math.prod(shape) * narrow.itemsize <= room
-        and np.array_equal(counts.data, counts.data.astype(narrow))
-    ):
+    if device.platform == "cpu" and _fits_dense(counts, math.prod(shape), narrow):
         dense = _aligned_zeros(shape, narrow)
         for target, block in zip(dense, blocks, strict=True):
             target.reshape(-1)[_flat_positions(block)] = block.data
@@ -97,6 +91,12 @@ def expand(block: CountBlocks, like: jax.Array) -> jax.Array:
     values = block.values.astype(like.dtype)
     filled = flat.set(values, indices_are_sorted=True, unique_indices=True, mode="drop")
     return filled.reshape(like.shape)
+
+
+def _fits_dense(counts: sparse.csr_array, n_entries: int, narrow: np.dtype) -> bool:
+    room = max(_MOST_DENSE_BYTES, counts.data.nbytes + counts.indices.nbytes)
+    fits = narrow.itemsize <= 4 and n_entries * narrow.itemsize <= room
+    return fits and np.array_equal(counts.data, counts.data.astype(narrow))
 
 
 def _flat_positions(block: sparse.csr_array) -> np.ndarray:

@@ -1,9 +1,20 @@
 """What every plot shares: its axes, and how it ends."""
 
+from typing import TypeAlias
+
 import matplotlib.pyplot as plt
 import scanpy as sc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+Drawn: TypeAlias = Figure | Axes | list[Axes] | None
+
+BLUE, RED, GREY = "#3b75af", "#c8432f", "#6f6f6f"
+
+
+def literal(text: object) -> str:
+    """Keep a user's label from being read as mathematics."""
+    return str(text).replace("$", r"\$")
 
 
 def single_panel(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4)) -> Axes:
@@ -16,7 +27,7 @@ def single_panel(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4)) -> Axe
 
 def finish(
     drawn: Axes | list[Axes], *, show: bool | None, return_fig: bool, users_axes: bool = False
-) -> Figure | Axes | list[Axes] | None:
+) -> Drawn:
     """Return the figure if asked; else show it, or return the axes, as scanpy's plots do."""
     if return_fig:
         return (drawn if isinstance(drawn, Axes) else drawn[0]).get_figure(root=True)

@@ -36,7 +36,7 @@ def nbmf(
     optimizer: Any = None,
     learning_rate: float = 1.0,
     max_iter: int = 500,
-    tol: float = 0.005,
+    tol: float = 0.02,
     check_values: bool = True,
     random_state: int = 0,
     device: str | Device | None = None,

@@ -84,7 +84,9 @@ def descend(
         if objective.lasso is not None:
             genes, is_zero = _proximal(slopes.genes, values.genes, variances.genes, objective.lasso)
             slopes = slopes._replace(genes=genes)
-        newton = jax.tree.map(lambda g, v, u: g * v / jnp.maximum(u, 1e-30), slopes, variances, units)
+        newton = jax.tree.map(
+            lambda g, v, u: g * v / jnp.maximum(u, 1e-30), slopes, variances, units
+        )
         updates, state = optimizer.update(newton, state, values)
         values = jax.tree.map(lambda x, d, u: x + rates[index] * d * u, values, updates, units)
         if objective.lasso is not None:
@@ -96,7 +98,9 @@ def descend(
     )
     remaining = sum((g**2 * v).sum() for g, v in zip(last, variances, strict=True)) / 2
     direction = first * variances.genes
-    return Round(values, state, remaining, (direction * last.genes).sum() / (direction * first).sum())
+    return Round(
+        values, state, remaining, (direction * last.genes).sum() / (direction * first).sum()
+    )
 
 
 def _proximal(

@@ -21,7 +21,8 @@ from .programs import compile_programs
 from .solver import Controls, History, solve
 from .start import principal_components
 
-FL, INI, PHI0 = 1.0, 3.0, 1.0
+# Factors that start with too tight a prior never grow.
+_START_ABOVE_FLOOR = 3
 
 
 class Model(NamedTuple):
@@ -67,13 +68,14 @@ def fit_nb(
     data = Data(pack_counts(counts, layout, device), jax.device_put(offsets, device))
     with ThreadPoolExecutor(2) as pool:
         shape = model.n_comps + 1, n_genes
-        programs = compile_programs(pool, device, data, shape, controls.optimizer, lasso=model.l1 > 0)
+        programs = compile_programs(
+            pool, device, data, shape, controls.optimizer, lasso=model.l1 > 0
+        )
         components = pool.submit(principal_components, counts, depths, model.n_comps, seed)
         if isinstance(model.dispersion, str):
             first = estimate_dispersion(counts, depths, method=model.dispersion)
             dispersions, trend, abundance = first.values, first.trend, first.abundance
             refit = model.dispersion if model.refit_dispersion else None
-            if refit: dispersions = np.maximum(dispersions * PHI0, .01)
         else:
             dispersions = trend = np.maximum(model.dispersion, POISSON_DISPERSION)
             abundance, refit = np.zeros_like(trend), None
@@ -99,7 +101,7 @@ def _start(
     information = means / (1 + dispersions * means)
     # The variance of the weakest factor that stands out from noise in a matrix of this size.
     detectable = 1 / (information.mean() * np.sqrt(n_cells * n_genes))
-    strengths = np.maximum(strengths, INI * detectable)
+    strengths = np.maximum(strengths, _START_ABOVE_FLOOR * detectable)
     # Both sides get the same norm, which is where a fixed ridge wants them.
     cell_variances = np.sqrt(strengths * n_genes / n_cells)
     priors = Priors(
@@ -107,7 +109,7 @@ def _start(
         np.append(cell_variances, 0),
         np.append(strengths / cell_variances, WIDE_VARIANCE),
         np.ones(n_genes),
-        floor=FL * detectable,
+        floor=detectable,
     )
     loadings = np.zeros((n_comps, n_genes))
     values = _place(layout, factors * np.sqrt(cell_variances), loadings, np.log(means))
@@ -144,9 +146,7 @@ def _summarise(
     if not final.log_likelihood > null.log_likelihood:
         final, factors = null, 0 * factors
     deviance, null_deviance = (2 * max(fit.found.misfit.value.sum(), 0) for fit in (final, null))
-    # Deviance doesn't add up over factors, so the total is split by their Wald statistics.
-    wald = (final.found.gene_curvature * final.genes**2)[:n_comps].sum(axis=1)
-    shares = wald * (1 - deviance / null_deviance) / wald.sum() if null_deviance * wald.sum() else 0 * wald
+    shares = _shares(final, null)[:n_comps]
     order = np.argsort(-shares, kind="stable")
     return Fit(
         np.ascontiguousarray(factors[:, order], np.float32),
@@ -161,3 +161,17 @@ def _summarise(
         shares[order],
         history,
     )
+
+
+def _shares(final: Assessed, null: Assessed) -> np.ndarray:
+    """Return each column's share of the null deviance.
+
+    Deviance doesn't add up over factors, so each gene's gain is split by their Wald statistics.
+    """
+    wald = final.found.gene_curvature * final.genes**2
+    wald[final.point.priors.n_comps] = 0  # the intercept is in the null model
+    gains = null.found.misfit.value - final.found.misfit.value
+    parts = wald @ (np.maximum(gains, 0) / np.maximum(wald.sum(axis=0), 1e-300))
+    if not parts.any():
+        return parts
+    return parts / parts.sum() * min(gains.sum() / null.found.misfit.value.sum(), 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import betaln
+from scipy.special import gammaln
 
 # Below this a count model can't be told from the Poisson, even at counts of 1e9.
 POISSON_DISPERSION = 1e-12
@@ -53,9 +53,14 @@ def misfit(counts: jax.Array, means: jax.Array, dispersions: jax.Array) -> Misfi
 def saturated(counts: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
     """Return the log-likelihood of positive counts at means equal to themselves. Zeros have 0."""
     sizes = 1 / dispersions
+    normal = -np.log(2 * np.pi * counts * (1 + counts / sizes)) / 2
     return (
-        -betaln(counts, sizes)
-        - np.log(counts)
-        - counts * np.log1p(sizes / counts)
-        - sizes * np.log1p(counts / sizes)
+        normal + _stirling_error(counts + sizes) - _stirling_error(counts) - _stirling_error(sizes)
     )
+
+
+def _stirling_error(x: np.ndarray) -> np.ndarray:
+    """Return what Stirling's formula misses of log Γ(x). Differences of log Γ itself lose digits."""
+    small, large = np.minimum(x, 100), np.maximum(x, 100)
+    direct = gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * np.pi) / 2
+    return np.where(x < 100, direct, (1 - 1 / (30 * large**2)) / (12 * large))

@@ -62,26 +62,34 @@ def assess(problem: Problem, point: Point) -> Assessed:
         loss += _lasso(problem, point.priors, found) @ np.abs(genes).sum(axis=1) - log_likelihood
         if problem.ridge is None:
             loss += priors.cost_of_uncertainty(point.priors, found, point.gene_variances)
-    return Assessed(point, genes, found, log_likelihood, float(loss) if np.isfinite(loss) else np.nan)
+    return Assessed(
+        point, genes, found, log_likelihood, float(loss) if np.isfinite(loss) else np.nan
+    )
 
 
 def revise(problem: Problem, last: Assessed, *, learn_priors: bool) -> Point:
     """Update everything but the values: priors, posterior variances and dispersions."""
     point, found = last.point, last.found
     if learn_priors:
-        point = point._replace(priors=priors.learn(point.priors, last.genes, found, problem.n_cells))
+        point = point._replace(
+            priors=priors.learn(point.priors, last.genes, found, problem.n_cells)
+        )
     variances = priors.gene_posterior(point.priors, found)
     point = point._replace(gene_variances=variances)
     if problem.refit is None:
         return point
     # Cox and Reid's adjustment for the fitted values, with each gene's leverage spread evenly.
     used_df = (found.gene_curvature * variances + found.gene_ridge * last.genes**2).sum(axis=0)
-    information = found.gene_curvature[point.priors.n_comps]  # that of the intercept
-    adjustment = used_df / 2 * found.overdispersed_information / information
-    score = problem.saturated(point.dispersions, 1) - found.misfit.slope + adjustment
-    curvature = found.misfit.curvature - problem.saturated(point.dispersions, 2)
+    # How much of a count's variance lies beyond the Poisson's, on average.
+    excess = found.overdispersed_information / found.gene_curvature[point.priors.n_comps]
+    score = problem.saturated(point.dispersions, 1) - found.misfit.slope
+    observed = found.misfit.curvature - problem.saturated(point.dispersions, 2) + score
+    # The observed information can be negative. This is the expected one for small or large means.
+    expected = point.dispersions * found.overdispersed_information / 2
+    expected /= 1 + point.dispersions * (1 - excess)
+    score, information = score + used_df * excess / 2, np.maximum(observed, expected)
     dispersions, trend = refit_dispersions(
-        point.dispersions, score, curvature, problem.abundance, problem.refit
+        point.dispersions, score, information, problem.abundance, problem.refit
     )
     return point._replace(dispersions=dispersions, trend=trend)
 

@@ -89,7 +89,9 @@ def assess(
             _dot(cell_moments.T, weights),
         )
 
-    per_cell, (sums, cell_sums, gained, gene_sums) = _over_blocks(visit, data, values.cells, unroll=1)
+    per_cell, (sums, cell_sums, gained, gene_sums) = _over_blocks(
+        visit, data, values.cells, unroll=1
+    )
     return Assessment(
         likelihood.Misfit(*sums[:3]),
         sums[3],

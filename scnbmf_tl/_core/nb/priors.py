@@ -65,11 +65,26 @@ def learn(priors: Priors, genes: np.ndarray, found: Assessment, n_cells: int) ->
     """
     factors = slice(priors.n_comps)
     cells, columns = priors.cells.copy(), priors.columns.copy()
-    cells[factors] = (found.cell_squares + found.cell_uncertainty)[factors] / n_cells
     moments = (genes**2 + gene_posterior(priors, found))[factors]
-    columns[factors] = np.maximum(
-        (moments / priors.gene_scales).mean(axis=1), priors.floor / cells[factors]
+    cells[factors], columns[factors] = _above_floor(
+        (found.cell_squares + found.cell_uncertainty)[factors] / n_cells,
+        (moments / priors.gene_scales).mean(axis=1),
+        priors.floor,
+        n_cells / genes.shape[1],
     )
     own_scales = (moments / columns[factors, None]).mean(axis=0)
     gene_scales = (_SCALE_PRIOR_WEIGHT + own_scales) / (_SCALE_PRIOR_WEIGHT + 1)
     return priors._replace(cells=cells, columns=columns, gene_scales=gene_scales)
+
+
+def _above_floor(
+    cells: np.ndarray, genes: np.ndarray, floor: float, cells_per_gene: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the likeliest variances, given these second moments, whose product is at least `floor`.
+
+    Without it the evidence bound would erase weak factors that do predict held-out counts.
+    """
+    square, linear, constant = genes / floor, cells_per_gene - 1, cells_per_gene * cells
+    bound = 2 * constant / (linear + np.sqrt(linear**2 + 4 * square * constant))
+    binds = cells * genes < floor
+    return np.where(binds, bound, cells), np.where(binds, floor / bound, genes)

@@ -23,7 +23,13 @@ class Programs(NamedTuple):
 
 
 def compile_programs(
-    pool: Executor, device: Device, data: Data, shape: tuple[int, int], optimizer: Optimizer, *, lasso: bool
+    pool: Executor,
+    device: Device,
+    data: Data,
+    shape: tuple[int, int],
+    optimizer: Optimizer,
+    *,
+    lasso: bool,
 ) -> Programs:
     """Start compiling for a gene side of this shape (columns x genes)."""
 

@@ -55,7 +55,6 @@ def solve(problem: Problem, start: Point, controls: Controls) -> tuple[Assessed,
         controls.advance(n_steps)
 
         gain, yardstick = last.loss - trial.loss, max(losses[0] - last.loss, noise_gain)
-        if DEBUG: print(n_iter, "rate %.3f loss %.0f gain %.0f rem %.0f pers %.2f ll %.0f phi %.2f" % (rate, trial.loss, gain, ended.remaining, ended.persistence, trial.log_likelihood, np.median(point.dispersions)))
         if np.isnan(gain) or gain < -_MOST_SETBACK * yardstick:
             point, rate = last.point, rate * _UNDONE
             state = problem.programs.initial_state(point.values)
@@ -73,4 +72,3 @@ def solve(problem: Problem, start: Point, controls: Controls) -> tuple[Assessed,
 def _rate_change(persistence: float) -> float:
     """Slow down as usual, unless most of the gradient outlasted the round."""
     return float(np.interp(np.nan_to_num(persistence), [0.3, 0.7, 0.95], [_ORDINARY, 1, _TIMID]))
-DEBUG=False

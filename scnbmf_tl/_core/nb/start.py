@@ -18,7 +18,9 @@ def principal_components(
     n_cells, rng = counts.shape[0], np.random.default_rng(seed)
     logged = np.repeat((1 / depths).astype(np.float32), np.diff(counts.indptr))
     logged *= counts.data
-    matrix = sparse.csr_array((np.log1p(logged, out=logged), counts.indices, counts.indptr), counts.shape)
+    matrix = sparse.csr_array(
+        (np.log1p(logged, out=logged), counts.indices, counts.indptr), counts.shape
+    )
 
     def centred_basis(vectors: np.ndarray) -> np.ndarray:
         # Against vectors that sum to zero, a matrix acts as if its columns were centred.

@@ -1,4 +1,4 @@
-"""Re-estimating dispersions about fitted means, one Newton step at a time."""
+"""Re-estimating dispersions about fitted means, one scoring step at a time."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from .smoothing import local_fit
 
 # Of log dispersions about their trend.
 _PRIOR_VARIANCE = 0.25
-_LONGEST_STEP = 1.5
+_LONGEST_STEP = 2.0
 _SPAN = 0.3
 _GRID_STEP = 0.8
 _SPLINE_DEGREE = 5
@@ -34,7 +34,9 @@ class Saturated(NamedTuple):
 
 def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> Saturated:
     """Cover these dispersions, and all that a re-estimate can reach."""
-    low, high = np.log([min(dispersions.min(), MIN_DISPERSION), max(dispersions.max(), MAX_DISPERSION)])
+    low, high = np.log(
+        [min(dispersions.min(), MIN_DISPERSION), max(dispersions.max(), MAX_DISPERSION)]
+    )
     grid = np.arange(low - _GRID_STEP, high + 2 * _GRID_STEP, _GRID_STEP)
     table = sum_over_counts(counts, lambda values: likelihood.saturated(values, np.exp(grid)))
     return Saturated(make_interp_spline(grid, np.eye(len(grid)), _SPLINE_DEGREE), table)
@@ -43,18 +45,20 @@ def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> Sat
 def refit_dispersions(
     dispersions: np.ndarray,
     score: np.ndarray,
-    curvature: np.ndarray,
+    information: np.ndarray,
     abundance: np.ndarray,
     method: Method,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return better dispersions and their trend.
 
-    `score` and `curvature` are the first and minus the second derivative of each gene's adjusted
-    log-likelihood in its log dispersion.
+    `score` and `information` are those of each gene's adjusted log-likelihood in its log dispersion.
     """
-    # Far from its peak a curve may be flat or convex, and Newton's step would be wild.
-    weights = np.maximum(np.maximum(curvature, np.abs(score) / _LONGEST_STEP), 1e-9)
-    own = np.log(dispersions) + score / weights
+    # Scoring in the dispersion itself, not its logarithm, lands on the peak for small dispersions.
+    change = score / np.maximum(information, 1e-9)
+    step = np.log(np.clip(1 + change, np.exp(-_LONGEST_STEP), np.exp(_LONGEST_STEP)))
+    # With these weights the steps can be pooled, and still vanish where the pooled score does.
+    weights = 1e-9 + np.divide(score, step, out=information.copy(), where=np.abs(step) > 1e-6)
+    own = np.log(dispersions) + step
     share = np.zeros_like(own)
     if method in ("ql", "tagwise"):
         share = weights / (weights + 1 / _PRIOR_VARIANCE)
@@ -62,6 +66,8 @@ def refit_dispersions(
     if method == "common":
         trend = np.full_like(own, np.average(own, weights=weights))
     else:
-        trend = np.interp(abundance, *local_fit(abundance, own, _SPAN, weights=weights, linear=False))
+        trend = np.interp(
+            abundance, *local_fit(abundance, own, _SPAN, weights=weights, linear=True)
+        )
     bounds = MIN_DISPERSION, MAX_DISPERSION
     return np.clip(np.exp(trend + share * (own - trend)), *bounds), np.clip(np.exp(trend), *bounds)

@@ -1,0 +1,190 @@
+"""Time `tl.nbmf` beside fastglmpca, with the quality of each fit next to its time.
+
+pip install torch==2.13.0 fastglmpca     # the peer; without it only our side runs
+python benchmarks/nbmf.py DATA [--device gpu] [--only speed held-out pass memory brain]
+"""
+
+import importlib.util
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anndata as ad
+import harness
+import jax
+import numpy as np
+from scipy import sparse, stats
+
+from scnbmf_tl import metrics, tl
+from scnbmf_tl._core.compiled import compile_for, shapes_of
+from scnbmf_tl._core.device_blocks import pack_counts, plan_layout
+from scnbmf_tl._core.nb import passes
+
+HEADLINE = ("brain", "zheng", "kang")
+
+
+class Run(NamedTuple):
+    """A timed fit, whose log means are `cells @ genes.T`."""
+
+    seconds: float
+    again: float
+    gigabytes: float
+    embedding: np.ndarray
+    cells: np.ndarray
+    genes: np.ndarray
+
+
+def ours(path: Path, n_comps: int, device: str) -> Run:
+    warnings.filterwarnings("ignore", "Left out of the fit")
+    adata = ad.read_h5ad(path)
+    first, _ = harness.timed(lambda: tl.nbmf(adata, n_comps, device=device, progress=False))
+    gigabytes = harness.peak_gigabytes()
+    again, _ = harness.timed(lambda: tl.nbmf(adata, n_comps, device=device, progress=False))
+    adata = adata[:, adata.var["highly_variable"]]
+    terms = adata.obs["nbmf_offset"].to_numpy(), adata.var["nbmf_intercept"].to_numpy()
+    factors, loadings = np.array(adata.obsm["X_nbmf"]), np.array(adata.varm["nbmf"])
+    return Run(first, again, gigabytes, factors, *with_intercepts(factors, loadings, *terms))
+
+
+def fastglmpca(path: Path, n_comps: int, device: str) -> Run:
+    from fastglmpca import poisson
+
+    warnings.simplefilter("ignore")
+    adata = ad.read_h5ad(path)
+    counts = adata.X[:, adata.var["highly_variable"].to_numpy()]
+    options = {"device": {"gpu": "cuda"}.get(device, "cpu"), "progress_bar": False}
+    seconds, fit = harness.timed(lambda: poisson(counts, n_comps, return_model=True, **options))
+    terms = (np.asarray(offset.cpu()) for offset in (fit.row_offset, fit.col_offset))
+    factors = fit.U * fit.d
+    gigabytes = harness.peak_gigabytes()
+    return Run(seconds, np.nan, gigabytes, factors, *with_intercepts(factors, fit.V, *terms))
+
+
+def with_intercepts(
+    factors: np.ndarray, loadings: np.ndarray, offsets: np.ndarray, intercepts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return (
+        np.column_stack([factors, offsets, np.ones(len(factors))]),
+        np.column_stack([loadings, np.ones(len(loadings)), intercepts]),
+    )
+
+
+def explained(
+    run: Run, fitted: sparse.csr_matrix, scored: sparse.csr_matrix, scale: float
+) -> float:
+    """Return the Poisson deviance of `scored` that a fit explains, against depth x gene share."""
+    depths, totals = (np.asarray(fitted.sum(axis=axis), float).ravel() for axis in (1, 0))
+    entries = scored.tocoo()
+    known = (depths[entries.row] > 0) & (totals[entries.col] > 0)
+    rows, columns, counts = (
+        entries.row[known],
+        entries.col[known],
+        entries.data[known].astype(float),
+    )
+
+    def deviance(means_at_counts: np.ndarray, total_mean: float) -> float:
+        return (
+            counts * (np.log(counts / (scale * means_at_counts)) - 1)
+        ).sum() + scale * total_mean
+
+    means = np.exp(run.cells @ run.genes.T)
+    model = deviance(means[rows, columns], means[depths > 0][:, totals > 0].sum())
+    return 1 - model / deviance(depths[rows] * totals[columns] / totals.sum(), totals.sum())
+
+
+def contest(adata: ad.AnnData, n_comps: int, device: str, peer: bool) -> dict[str, Run]:
+    with harness.saved(adata) as path:
+        return {
+            fit.__name__: harness.in_fresh_process(fit, path, n_comps, device)
+            for fit in ([ours, fastglmpca] if peer else [ours])
+        }
+
+
+def speed(data: Path, device: str, peer: bool) -> None:
+    print("workload  method        first s  second s  deviance explained  k-means ARI")
+    ratios = []
+    for name in HEADLINE:
+        adata = harness.load(data, name)
+        counts = adata.X[:, adata.var["highly_variable"].to_numpy()]
+        runs = contest(adata, harness.WORKLOADS[name].n_comps, device, peer)
+        for method, run in runs.items():
+            adata.obsm["embedding"] = run.embedding
+            ari = metrics.cluster_scores(adata, use_rep="embedding", n_fits=5)["ari"]
+            share = explained(run, counts, counts, 1)
+            print(
+                f"{name:9} {method:12} {run.seconds:8.2f} {run.again:9.2f} {share:19.3f} {ari:12.3f}"
+            )
+        if peer:
+            ratios.append(runs["fastglmpca"].seconds / runs["ours"].seconds)
+    if peer:
+        print(f"times faster: {np.round(ratios, 1)}, geometric mean {stats.gmean(ratios):.1f}")
+
+
+def held_out(data: Path, device: str, peer: bool) -> None:
+    adata = harness.load(data, "zheng")
+    whole, chosen = adata.X.copy(), adata.var["highly_variable"].to_numpy()
+    adata.X.data = np.random.default_rng(0).binomial(whole.data.astype(int), 0.8).astype("f")
+    adata.X.eliminate_zeros()
+    for method, run in contest(adata, 20, device, peer).items():
+        share = explained(run, adata.X[:, chosen], (whole - adata.X)[:, chosen], 0.2 / 0.8)
+        print(f"zheng, {method}: {share:.3f} of the deviance of a held-out 20% explained")
+
+
+def one_pass(data: Path, device: str, peer: bool) -> None:
+    """Compare a gradient pass with its three products at the best rate of a large square one."""
+    target, rng = jax.devices(device)[0], np.random.default_rng(0)
+    adata = harness.load(data, "kang")
+    counts = sparse.csr_array(adata.X[:, adata.var["highly_variable"].to_numpy()])
+    (n_cells, n_genes), n_columns = counts.shape, 21
+    layout = plan_layout(n_cells, n_genes, target)
+    cells, genes = (rng.random(s, "f") / 4 for s in ((n_cells, n_columns), (n_columns, n_genes)))
+    blocks = passes.Data(pack_counts(counts, layout, target), layout.stack(np.zeros(n_cells, "f")))
+    arguments = blocks, passes.Sides(layout.stack(cells), genes), np.ones(n_genes, "f")
+    square = rng.random((2048, 2048) if device == "cpu" else (8192, 8192), "f")
+
+    def median_seconds(function: Callable[..., Any], *arrays: Any) -> float:
+        arrays, program = (
+            jax.device_put(arrays, target),
+            compile_for(function, target, (), *shapes_of(arrays)),
+        )
+        times = [
+            harness.timed(lambda: jax.block_until_ready(program(*arrays)))[0] for _ in range(21)
+        ]
+        return float(np.median(times))
+
+    seconds = median_seconds(passes.gradient, *arguments)
+    best = median_seconds(lambda x: jax.numpy.matmul(x, x, precision="highest"), square)
+    if device == "cpu":
+        best = min(best, *(harness.timed(lambda: square @ square)[0] for _ in range(7)))
+    rate = 2 * len(square) ** 3 / best
+    floor = 3 * 2 * n_cells * n_genes * n_columns / rate
+    print(
+        f"kang, a gradient pass: {seconds * 1e3:.2f} ms, {seconds / floor:.2f}x its products at "
+        f"{rate / 1e9:.0f} GFLOP/s"
+    )
+
+
+def memory(data: Path, device: str, peer: bool) -> None:
+    run = contest(harness.load(data, "kang-all"), 20, device, peer=False)["ours"]
+    print(f"kang-all: {run.seconds:.1f} s, peak memory {run.gigabytes:.2f} GB")
+
+
+def brain(data: Path, device: str, peer: bool) -> None:
+    adata = harness.load(data, "brain", n_genes=2000)
+    tl.nbmf(adata, device=device)
+    scores = metrics.cluster_scores(adata)
+    print(f"brain, the paper's protocol: NMI {scores['nmi']:.3f}, ARI {scores['ari']:.3f}")
+
+
+PARTS = {"speed": speed, "held-out": held_out, "pass": one_pass, "memory": memory, "brain": brain}
+
+if __name__ == "__main__":
+    parser = harness.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--no-peer", action="store_true")
+    options = parser.parse_args()
+    with_peer = not options.no_peer and importlib.util.find_spec("fastglmpca") is not None
+    print(harness.describe_machine(options.device), "" if with_peer else "(without fastglmpca)")
+    for part in options.only:
+        PARTS[part](options.data, options.device, with_peer)
