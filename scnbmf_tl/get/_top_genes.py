@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_integer
+from .._adata.nmf_results import fitted_loadings
 from .._adata.results import StoredFit, read_fit
 from .._core.nmf.scores import specificity
 
@@ -54,7 +55,7 @@ def top_genes(
             f"The loadings of {fit.slots.key!r} are never negative, so `direction={direction!r}` "
             "has no meaning. Leave it out."
         )
-    scores = fit.loadings[fit.used] if signed or by == "loading" else _specificity(fit)
+    scores = fit.loadings[fit.used] if signed or by == "loading" else _specificity(adata, fit)
     descending = {"up": -scores, "down": scores, "both": -np.abs(scores)}[direction]
     best = np.argsort(descending, axis=0, kind="stable")[:n_genes]
     return pd.DataFrame(adata.var_names.to_numpy()[fit.used][best]).rename_axis(columns="factor")
@@ -71,8 +72,8 @@ def _default_key(adata: AnnData) -> str:
     return keys[0] if len(keys) == 1 else "nbmf"
 
 
-def _specificity(fit: StoredFit) -> np.ndarray:
+def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
     # Runs kept side by side repeat each other's factors, so a factor's rivals are its own run's.
-    loadings = fit.loadings[fit.used]
+    loadings = fitted_loadings(adata, fit)
     n_runs = loadings.shape[1] // fit.uns["params"]["n_comps"]
     return np.hstack([specificity(run) for run in np.hsplit(loadings, n_runs)])

@@ -1,0 +1,122 @@
+"""Reading and checking what `nmf`, `nsnmf` and `consensus_rank` are given."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from .._core.blocks import Matrix, stored_values, totals
+from .._core.nmf.restarts import Settings
+from .._core.nmf.starts import Start
+from .._core.nmf.transforms import divide_genes, gene_deviations
+from .._core.nmf.updates import Loss, Rules, Solver
+from .arguments import check_choice, check_integer, check_number
+from .feedback import warn
+from .inputs import MaskVar, read_input
+
+Init: TypeAlias = Literal["nndsvd", "random"] | tuple[ArrayLike, ArrayLike]
+
+# A sample's total must fit in float32 too, since the usages add up to it.
+_VALUE_RANGE = 1e-30, 1e30
+
+
+class Table(NamedTuple):
+    """The non-negative matrix to factorize, and where it lies in the AnnData."""
+
+    matrix: Matrix  # float32, the used cells x the used genes, divided by `scales`
+    cells: np.ndarray
+    genes: np.ndarray
+    chosen: np.ndarray  # the genes of `mask_var`, some of which may be unusable
+    scales: np.ndarray | None
+    layer: str | None
+
+
+def read_settings(
+    *, loss: Loss, solver: Solver, theta: float | None, max_iter: int, tol: float, random_state: int
+) -> Settings:
+    """Check the solver's arguments."""
+    check_choice("loss", loss, ("frobenius", "kl"))
+    check_choice("solver", solver, ("auto", "mu"))
+    return Settings(
+        rules=Rules(loss, solver),
+        theta=theta,
+        max_iter=check_integer("max_iter", max_iter, least=1),
+        tol=check_number("tol", tol),
+        seed=check_integer("random_state", random_state, least=0),
+    )
+
+
+def describe_settings(settings: Settings, table: Table) -> dict[str, Any]:
+    """Return the entries of `params` that every non-negative method has."""
+    params = {
+        **settings.rules._asdict(),
+        "theta": settings.theta,
+        "max_iter": settings.max_iter,
+        "tol": settings.tol,
+        "random_state": settings.seed,
+        "layer": table.layer,
+    }
+    return {name: value for name, value in params.items() if value is not None}
+
+
+def read_table(
+    adata: AnnData, *, layer: str | None, mask_var: MaskVar, scale_genes: bool = False
+) -> Table:
+    """Read the matrix, leaving out genes and cells that hold nothing to fit."""
+    remedy = (
+        "NMF needs values of at least 0: pass an unscaled `layer`, or transform the data with "
+        "`scnbmf_tl.pp.make_nonnegative`."
+    )
+    found = read_input(adata, layer=layer, mask_var=mask_var, if_negative=remedy)
+    largest = float(stored_values(found.matrix).max(initial=0))
+    if largest and not _VALUE_RANGE[0] <= largest <= _VALUE_RANGE[1]:
+        raise ValueError(
+            f"The largest value of {found.slot} is {largest:.3g}, and the fit is in single "
+            f"precision. Rescale the data to between {_VALUE_RANGE[0]:g} and {_VALUE_RANGE[1]:g}."
+        )
+    matrix = found.chosen()
+    spreads = gene_deviations(matrix) if scale_genes else totals(matrix, axis=0)
+    usable, flaw = spreads > 0, "constant" if scale_genes else "all zero"
+    if not usable.any():
+        raise ValueError(
+            f"Every chosen gene of {found.slot} is {flaw}. Choose another `layer` or `mask_var`."
+        )
+    matrix = matrix if usable.all() else matrix[:, usable]
+    cells = totals(matrix, axis=1) > 0
+    matrix = matrix if cells.all() else matrix[cells]
+    if not (usable.all() and cells.all()):
+        warn(
+            f"Left out of the fit: {(~usable).sum():,} of {len(usable):,} genes, which are {flaw} "
+            f"in {found.slot}, and {(~cells).sum():,} of {len(cells):,} cells, which are zero in "
+            "every gene used. They get zero weights and no cluster; see the `_used` columns."
+        )
+    genes = found.mask.copy()
+    genes[found.mask] = usable
+    if not scale_genes:
+        return Table(matrix, cells, genes, found.mask, None, layer)
+    scales = spreads[usable]
+    return Table(divide_genes(matrix, scales), cells, genes, found.mask, scales, layer)
+
+
+def read_start(init: Init, table: Table, rank: int) -> Literal["nndsvd", "random"] | Start:
+    """Check `init`. The user's own factors are cut to the used cells and genes."""
+    if isinstance(init, str) and init in ("nndsvd", "random"):
+        return init
+    if not isinstance(init, tuple | list) or len(init) != 2:
+        raise ValueError(
+            "`init` must be 'nndsvd', 'random' or a pair of arrays (usages, loadings), not "
+            f"{init if isinstance(init, str) else type(init).__name__!r}."
+        )
+    usages, loadings = (np.asarray(side, dtype=np.float64) for side in init)
+    genes = table.genes if loadings.shape[:1] == table.genes.shape else table.genes[table.chosen]
+    if usages.shape != (len(table.cells), rank) or loadings.shape != (len(genes), rank):
+        raise ValueError(
+            f"`init` must hold usages of shape {(len(table.cells), rank)} (cells x components) and "
+            f"loadings of shape {(len(genes), rank)} (genes x components), not {usages.shape} and "
+            f"{loadings.shape}."
+        )
+    if not all(np.isfinite(side).all() and side.min() >= 0 for side in (usages, loadings)):
+        raise ValueError("`init` has negative, NaN or infinite values. Replace them with zeros.")
+    scales = 1 if table.scales is None else table.scales
+    return usages[table.cells].T, loadings[genes].T / scales

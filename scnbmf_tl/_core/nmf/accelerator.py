@@ -1,0 +1,98 @@
+"""The back end for GPUs and TPUs: the matrix stays on the device, and a round is one program."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..blocks import Matrix
+from ..devices import Device
+from .dense_block import DenseBlock
+from .solver import State, Tolerance, advance
+from .updates import Array, Rules, Side
+
+# TF32 and bfloat16 keep three digits at most, fewer than the stopping rule compares.
+_PRECISION = "highest"
+_MEMORY_SHARE = 0.8
+_MEMORY_IF_UNKNOWN = 2**33
+# What one run holds at its peak, in copies of the matrix and of its own factors.
+_MATRIX_COPIES, _FACTOR_COPIES = 2, 12
+
+
+class Accelerator(NamedTuple):
+    """A dense matrix on a device.
+
+    Every batch is padded to one number of runs and one rank, so that a whole survey, its permuted
+    baseline included, compiles a single program.
+    """
+
+    block: DenseBlock
+    device: Device
+    batch_size: int
+    fixed_rank: int
+
+    def cross(self, side: Side, other: np.ndarray) -> Array:
+        """Multiply the matrix by the other side's factors."""
+        return _cross(self.block, side, other)
+
+    def advance(
+        self,
+        rules: Rules,
+        state: State,
+        smoothing: Array | None,
+        n_steps: int,
+        tolerance: Tolerance,
+    ) -> State:
+        """Run one round of the solver. The state stays on the device between rounds."""
+        # A first round fed from the host would otherwise be compiled apart from the later ones.
+        state = jax.device_put(state, self.device)
+        return _advance(rules, self.block, state, smoothing, np.int32(n_steps), tolerance)
+
+    def map_batches(self, solve: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
+        """Solve batches of runs, one after another."""
+        return map(solve, batches)
+
+
+def open_accelerator(matrix: Matrix, rank: int, n_runs: int, device: Device) -> Accelerator:
+    """Send a float32 matrix to the device, and size the batches to the memory that is left."""
+    stats = device.memory_stats() or {}
+    free = stats.get("bytes_limit", _MEMORY_IF_UNKNOWN) - stats.get("bytes_in_use", 0)
+    matrix_bytes = 4 * math.prod(matrix.shape)
+    run_bytes = _MATRIX_COPIES * matrix_bytes + _FACTOR_COPIES * 4 * rank * sum(matrix.shape)
+    fitting = int((_MEMORY_SHARE * free - matrix_bytes) // run_bytes)
+    if fitting < 1:
+        raise MemoryError(
+            f"NMF of {matrix.shape[0]:,} cells x {matrix.shape[1]:,} genes needs "
+            f"{(matrix_bytes + run_bytes) / _MEMORY_SHARE / 1e9:.1f} GB on {device}, which has "
+            f"{free / 1e9:.1f} GB free. Use fewer genes, or pass `device='cpu'`, where a sparse "
+            "matrix stays sparse."
+        )
+    if isinstance(matrix, np.ndarray):
+        values = jax.device_put(matrix, device)
+    else:
+        cells = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+        entries = cells, matrix.indices.astype(np.int32, copy=False), matrix.data
+        values = _densify(matrix.shape, *jax.device_put(entries, device))
+    n_batches = math.ceil(n_runs / fitting)
+    return Accelerator(DenseBlock(values), device, math.ceil(n_runs / n_batches), rank)
+
+
+@partial(jax.jit, static_argnums=0)
+def _densify(shape: tuple[int, int], cells: Array, genes: Array, values: Array) -> Array:
+    return jnp.zeros(shape, values.dtype).at[cells, genes].set(values, unique_indices=True)
+
+
+@partial(jax.jit, static_argnums=1)
+def _cross(block: DenseBlock, side: Side, other: Array) -> Array:
+    with jax.default_matmul_precision(_PRECISION):
+        return block.cross(side, other)
+
+
+@partial(jax.jit, static_argnums=0)
+def _advance(rules: Rules, block: DenseBlock, *arguments: Any) -> State:
+    with jax.default_matmul_precision(_PRECISION):
+        return advance(rules, block, *arguments)

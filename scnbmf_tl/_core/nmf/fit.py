@@ -1,0 +1,78 @@
+"""From restarts to one factorization, and what it explains."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from .problem import Problem
+from .restarts import Run, smoothing_matrix
+
+
+class Fit(NamedTuple):
+    """X ≈ usages @ smoothing @ loadings.T."""
+
+    usages: np.ndarray
+    loadings: np.ndarray
+    smoothing: np.ndarray | None
+    best: Run
+    best_index: int
+    run_losses: np.ndarray
+    run_converged: np.ndarray
+    factor_variance: np.ndarray  # each factor's part of the explained variance
+    sum_of_squares: float
+
+    @property
+    def explained_variance(self) -> float:
+        """One less the residual's share of the sum of squares, which isn't centred."""
+        return min(float(self.factor_variance.sum()), 1.0)
+
+    @property
+    def residual(self) -> float:
+        """The residual sum of squares."""
+        return (1 - self.explained_variance) * self.sum_of_squares
+
+
+def combine_runs(
+    problem: Problem, runs: Iterable[Run], theta: float | None, *, keep_all: bool = False
+) -> Fit:
+    """Keep the run of lowest loss, or all runs side by side with their usages averaged."""
+    kept: list[Run] = []
+    losses: list[float] = []
+    converged: list[bool] = []
+    for index, run in enumerate(runs):
+        if not np.isfinite(run.loss):
+            raise FloatingPointError(
+                f"Run {index} at rank {run.usages.shape[1]} overflowed in its first iterations. "
+                "Use another `init`, or narrow the range of the values, as `sc.pp.log1p` does."
+            )
+        if run.loss < min(losses, default=np.inf):
+            best, best_index = run, index
+        kept = [*kept, run] if keep_all else [best]
+        losses.append(run.loss)
+        converged.append(run.converged)
+    usages = np.hstack([run.usages for run in kept]) / len(kept)
+    loadings = np.hstack([run.loadings for run in kept])
+    smoothing = None
+    if theta is not None:
+        smoothing = np.kron(np.eye(len(kept)), smoothing_matrix(best.usages.shape[1], theta))
+    smoothed = usages if smoothing is None else usages @ smoothing
+    return Fit(
+        usages=usages,
+        loadings=loadings,
+        smoothing=smoothing,
+        best=best,
+        best_index=best_index,
+        run_losses=np.array(losses),
+        run_converged=np.array(converged),
+        factor_variance=_factor_variance(problem, smoothed, loadings),
+        sum_of_squares=problem.sum_of_squares * problem.unit**2,
+    )
+
+
+def _factor_variance(problem: Problem, usages: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """Split |X|² - |X - fit|² = <2 X - fit, fit> among the factors that add up to the fit."""
+    usages, wide_loadings = usages.astype(np.float64) / problem.unit, loadings.astype(np.float64)
+    with_matrix = (usages * (problem.matrix @ loadings)).sum(axis=0)
+    with_fit = ((usages.T @ usages) * (wide_loadings.T @ wide_loadings)).sum(axis=0)
+    return (2 * with_matrix - with_fit) / problem.sum_of_squares

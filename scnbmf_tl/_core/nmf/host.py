@@ -1,0 +1,145 @@
+"""The CPU's back end: NumPy, with threads over the row blocks or else over the runs."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ..blocks import Matrix, as_sparse, row_slices
+from .dense_block import DenseBlock
+from .solver import State, Tolerance, advance
+from .updates import CELLS, Loss, Products, Rules, Side
+
+# Dense products are faster above this share of non-zeros.
+_DENSE_ABOVE = 0.3
+# A matrix up to this size is one dense block: threads and compiling would cost more than they save.
+_SMALL_ENTRIES = 2**19
+_DENSE_BLOCK_ENTRIES = 2**18
+_LEAST_BLOCK_ROWS = 64
+_LEAST_NONZEROS_A_THREAD = 2**17
+# The factors of a batch are visited a dozen times an iteration, so they should stay in the cache.
+_BATCH_FACTOR_ENTRIES = 2**17
+
+
+class Host(NamedTuple):
+    """A matrix as row blocks, in one share for each thread. It supplies `updates.Products`."""
+
+    shares: Sequence[Sequence[tuple[slice, Products]]]
+    pool: ThreadPoolExecutor
+    n_threads: int
+    batch_size: int
+    fixed_rank: None = None  # nothing is compiled for a shape, so a batch may have any
+
+    def cross(self, side: Side, other: np.ndarray) -> np.ndarray:
+        """Multiply the matrix by the other side's factors."""
+        return self._gather(
+            side,
+            lambda rows, block: block.cross(side, other if side == CELLS else other[..., rows]),
+        )
+
+    def ratio_cross(self, side: Side, usages: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+        """Multiply the matrix over its fit by the other side's factors."""
+        return self._gather(
+            side,
+            lambda rows, block: _run_by_run(block.ratio_cross, side, usages[..., rows], loadings),
+        )
+
+    def loss(self, loss: Loss, usages: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+        """Return each run's loss."""
+
+        def of_block(rows: slice, block: Products) -> np.ndarray:
+            return _run_by_run(block.loss, loss, usages[..., rows], loadings).astype(np.float64)
+
+        return self._gather(None, of_block)
+
+    def advance(
+        self,
+        rules: Rules,
+        state: State,
+        smoothing: np.ndarray | None,
+        n_steps: int,
+        tolerance: Tolerance,
+    ) -> State:
+        """Run one round of the solver."""
+        with np.errstate(all="ignore"):  # the solver undoes a round that overflows
+            return advance(rules, self, state, smoothing, n_steps, tolerance)
+
+    def map_batches(self, solve: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
+        """Solve batches of runs, side by side if the matrix doesn't occupy the threads itself."""
+        side_by_side = len(self.shares) == 1 and min(self.n_threads, len(batches)) > 1
+        return (self.pool.map if side_by_side else map)(solve, batches)
+
+    def _gather(self, side: Side | None, product: Callable[[slice, Any], np.ndarray]) -> np.ndarray:
+        """Join the blocks' products for the cells' side; add up anything else."""
+
+        def join(parts: Iterator[np.ndarray]) -> np.ndarray:
+            first = next(parts)
+            if side != CELLS:
+                return sum(parts, start=first)
+            rest = list(parts)
+            return np.concatenate([first, *rest], axis=-1) if rest else first
+
+        def visit(share: Sequence[tuple[slice, Products]]) -> np.ndarray:
+            with np.errstate(all="ignore"):  # each thread has its own setting
+                return join(product(rows, block) for rows, block in share)
+
+        others = [self.pool.submit(visit, share) for share in self.shares[1:]]
+        return join(iter([visit(self.shares[0]), *(other.result() for other in others)]))
+
+
+@contextmanager
+def open_host(matrix: Matrix, rank: int, n_runs: int) -> Iterator[Host]:
+    """Split a float32 matrix into blocks, sparse or dense by its values and not its container."""
+    blas = _thread_pools().select(user_api="blas")
+    # BLAS's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
+    n_threads = min((pool["num_threads"] for pool in blas.info()), default=os.cpu_count() or 1)
+    fitting = _BATCH_FACTOR_ENTRIES // (rank * sum(matrix.shape))
+    batch_size = max(1, min(fitting, n_runs // n_threads))
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        with blas.limit(limits=1):
+            yield Host(_share_out(matrix, n_threads), pool, n_threads, batch_size)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _share_out(matrix: Matrix, n_threads: int) -> list[list[tuple[slice, Products]]]:
+    n_cells, n_genes = matrix.shape
+    n_nonzeros = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
+    is_small = n_cells * n_genes <= _SMALL_ENTRIES
+    if is_small or n_nonzeros > _DENSE_ABOVE * n_cells * n_genes:
+        values = (
+            np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix.toarray()
+        )
+        entries = max(_DENSE_BLOCK_ENTRIES, _LEAST_BLOCK_ROWS * n_genes)
+        slices = row_slices(n_cells, n_genes, _SMALL_ENTRIES if is_small else entries)
+        blocks: list[tuple[slice, Products]] = [(rows, DenseBlock(values[rows])) for rows in slices]
+        cuts = np.unique(np.linspace(0, len(blocks), n_threads + 1).astype(int))
+        return [blocks[start:stop] for start, stop in pairwise(cuts)]
+
+    from .sparse_block import sparse_block  # numba takes a while to import
+
+    matrix = as_sparse(matrix)
+    n_shares = max(1, min(n_threads, n_nonzeros // _LEAST_NONZEROS_A_THREAD))
+    cuts = np.searchsorted(matrix.indptr, np.linspace(0, n_nonzeros, n_shares + 1)[:-1])
+    slices = (slice(*ends) for ends in pairwise(np.unique([*cuts, n_cells])))
+    return [[(rows, sparse_block(matrix, rows))] for rows in slices]
+
+
+def _run_by_run(
+    product: Callable[..., np.ndarray], choice: Any, usages: np.ndarray, loadings: np.ndarray
+) -> np.ndarray:
+    """Take one run at a time, so that its fit of a block stays in the cache."""
+    runs = zip(usages[:, None], loadings[:, None], strict=True)
+    return np.concatenate([product(choice, *run) for run in runs])
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,60 @@
+"""A matrix made ready for the solver, on the back end that suits the device."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from ..blocks import Matrix, stored_values, totals
+from ..devices import Device
+from .accelerator import Accelerator, open_accelerator
+from .host import Host, open_host
+from .starts import Margins
+from .updates import Loss
+
+# Outside this range of the largest value, sums of squares or the floors would leave float32's.
+_SAFE_RANGE = 2.0**-6, 2.0**24
+
+
+class Problem(NamedTuple):
+    """A float32 matrix with no empty row or column. Every field is in multiples of `unit`."""
+
+    matrix: Matrix
+    backend: Host | Accelerator
+    margins: Margins
+    sum_of_squares: float
+    unit: float
+
+    def size(self, loss: Loss) -> float:
+        """Measure the matrix as the loss does: by its sum, or by half its sum of squares."""
+        return float(self.margins.cells.sum()) if loss == "kl" else self.sum_of_squares / 2
+
+    def in_own_units(self, loss: Loss, value: float) -> float:
+        """Convert a value of the loss to what it is for the matrix as it was given."""
+        return float(value) * self.unit ** (1 if loss == "kl" else 2)
+
+
+@contextmanager
+def open_problem(matrix: Matrix, rank: int, n_runs: int, device: Device) -> Iterator[Problem]:
+    """Prepare a matrix for up to `n_runs` runs at a time, of at most this rank."""
+    unit, largest = 1.0, float(stored_values(matrix).max())
+    if not _SAFE_RANGE[0] <= largest <= _SAFE_RANGE[1]:
+        unit = 2.0 ** max(math.floor(math.log2(largest)), -126)  # a power of 2 divides exactly
+        matrix = (matrix * np.float32(1 / unit)).astype(np.float32, copy=False)
+    values = stored_values(matrix).ravel(order="K")
+    sum_of_squares = float(np.einsum("i,i", values, values, dtype=np.float64))
+    margins = Margins(totals(matrix, axis=1), totals(matrix, axis=0))
+    with ExitStack() as stack:
+        backend: Host | Accelerator = (
+            stack.enter_context(open_host(matrix, rank, n_runs))
+            if runs_on_host(device)
+            else open_accelerator(matrix, rank, n_runs, device)
+        )
+        yield Problem(matrix, backend, margins, sum_of_squares, unit)
+
+
+def runs_on_host(device: Device) -> bool:
+    """Tell whether NumPy and numba do the work: on a CPU they beat XLA, and compile far less."""
+    return device.platform == "cpu"

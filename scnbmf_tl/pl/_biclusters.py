@@ -1,0 +1,97 @@
+"""The matrix sorted by one factor, which gathers its bicluster in a corner."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from scipy import sparse
+
+from .._adata.arguments import check_integer
+from .._adata.inputs import read_matrix
+from .._adata.nmf_results import fitted_loadings, read_biclusters
+from .._core.blocks import Matrix
+from .._core.nmf.transforms import NORMALIZATIONS
+from ._figure import finish, single_panel
+
+_MOST_COLUMNS = 1000
+_MOST_NAMES = 50
+_COLOR_LIMIT = 2
+
+
+def biclusters(
+    adata: AnnData,
+    key: str = "nsnmf",
+    *,
+    factor: int = 0,
+    n_genes: int | None = None,
+    cmap: str = "RdBu_r",
+    show: bool | None = None,
+    ax: Axes | None = None,
+    return_fig: bool = False,
+) -> Figure | Axes | list[Axes] | None:
+    """Plot the fitted matrix with genes and samples sorted by one factor, its bicluster outlined.
+
+    The bicluster's members come first, and then the rest, each by falling weight. Every gene is
+    shown as z-scores. Above 1,000 samples, neighbouring ones are averaged.
+
+    Parameters
+    ----------
+    adata
+        Holds the biclusters of `tl.biclusters`, and the matrix that was fitted.
+    key
+        The fit's key.
+    factor
+        Which factor, from 0.
+    n_genes
+        How many genes to show. By default twice the bicluster's, and at least 40.
+    cmap
+        The colour map.
+    show
+        Whether to show the figure. By default as `sc.settings.autoshow` says, unless given `ax`.
+    ax
+        The axes to draw in.
+    return_fig
+        Return the figure.
+
+    Returns
+    -------
+    The figure if asked for; else the axes, unless it is shown.
+    """
+    fit, members = read_biclusters(adata, key)
+    rank = fit.factors.shape[1]
+    if check_integer("factor", factor, least=0) >= rank:
+        raise ValueError(f"The fit {key!r} has factors 0 to {rank - 1}, not `factor={factor}`.")
+    in_genes, in_samples = members.genes[fit.used, factor], members.samples[:, factor]
+    if n_genes is None:
+        n_genes = max(2 * in_genes.sum(), 40)
+    by_loading = np.lexsort((-fitted_loadings(adata, fit)[:, factor], ~in_genes))
+    genes = np.flatnonzero(fit.used)[by_loading[: check_integer("n_genes", n_genes, least=1)]]
+    samples = np.lexsort((-fit.factors[:, factor], ~in_samples))
+    matrix, _ = read_matrix(adata, fit.uns["params"].get("layer"))
+    scores = _z_scores(matrix[:, genes][samples])
+
+    panel = single_panel(ax, size=(6, 5.5))
+    extent = (0, len(samples), len(genes), 0)
+    limits = {"vmin": -_COLOR_LIMIT, "vmax": _COLOR_LIMIT}
+    image = panel.imshow(scores.T, cmap, aspect="auto", extent=extent, **limits)
+    corner = in_samples.sum(), min(in_genes.sum(), len(genes))
+    panel.add_patch(Rectangle((0, 0), *corner, fill=False, linewidth=1.5, clip_on=False, zorder=3))
+    if len(genes) <= _MOST_NAMES:
+        panel.set_yticks(np.arange(len(genes)) + 0.5, adata.var_names[genes], fontsize="x-small")
+    if len(samples) <= _MOST_NAMES:
+        places, names = np.arange(len(samples)) + 0.5, adata.obs_names[samples]
+        panel.set_xticks(places, names, fontsize="x-small", rotation=90)
+    panel.set(xlabel="samples, by usage", ylabel="genes, by loading")
+    panel.set_title(f"factor {factor}: {in_genes.sum():,} genes × {in_samples.sum():,} samples")
+    panel.grid(visible=False)
+    panel.figure.colorbar(image, ax=panel, label="z-score", shrink=0.4, extend="both")
+    return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)
+
+
+def _z_scores(matrix: Matrix) -> np.ndarray:
+    """Average neighbouring samples down to what can be drawn, then standardize each gene."""
+    n_samples = matrix.shape[0]
+    bins = np.arange(n_samples) * min(n_samples, _MOST_COLUMNS) // n_samples
+    means = sparse.csr_array((1 / np.bincount(bins)[bins], (bins, np.arange(n_samples)))) @ matrix
+    return NORMALIZATIONS["standardize_genes"](means.toarray() if sparse.issparse(means) else means)

@@ -1,0 +1,153 @@
+"""bioNMF's normalizations, and its ways to make a table non-negative."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._adata.arguments import check_choice, check_number
+from .._adata.inputs import Input, read_input
+from .._core.blocks import Matrix, stored_values, totals
+from .._core.nmf.transforms import NORMALIZATIONS, fold
+
+_MAX_DENSIFIED_ENTRIES = 250_000_000
+_FOLDS = {"fold_samples": 0, "fold_genes": 1}
+
+
+def normalize(
+    adata: AnnData, method: str, *, layer: str | None = None, copy: bool = False
+) -> AnnData | None:
+    """Centre or scale a table as bioNMF does. Its "rows" are genes and its "columns" samples.
+
+    The result is dense and has negative values, so NMF needs `make_nonnegative` next.
+
+    Parameters
+    ----------
+    adata
+        Samples x genes. A sparse matrix may have at most 250 million entries, zeros included.
+    method
+        "center" subtracts the mean of the whole table; "center_genes" and "center_samples" that
+        of each; "center_both" one and then the other. "standardize_genes", "standardize_samples"
+        and "standardize_both" also divide by the standard deviation (over n - 1); what is
+        constant becomes zero. "getz" divides each sample by its mean, then centres each gene and
+        scales it to length 1 (Getz et al. 2000).
+    layer
+        The layer to transform in place of `X`.
+    copy
+        Write to a copy and return it.
+
+    Returns
+    -------
+    None, or the copy. `X` or the layer is replaced.
+    """
+    check_choice("method", method, NORMALIZATIONS)
+    found = _read(adata, layer, in_place=not copy)
+    if method == "getz" and (is_flawed := totals(found.matrix, axis=1) <= 0).any():
+        raise ValueError(
+            f"'getz' divides each sample by its mean, but in {found.slot} that isn't above 0 for "
+            f"{is_flawed.sum():,} of them, the first being {adata.obs_names[is_flawed][0]!r}. "
+            "Remove them, or choose another `method`."
+        )
+    values = NORMALIZATIONS[method](_dense(found)).astype(_float_type(found), copy=False)
+    return _replace(adata, layer, values, copy)
+
+
+def make_nonnegative(
+    adata: AnnData,
+    method: Literal["subtract_min", "fold_genes", "fold_samples", "exponential"] = "subtract_min",
+    *,
+    base: float = 2,
+    layer: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Remove the negative values of a table, in one of bioNMF's four ways.
+
+    Parameters
+    ----------
+    adata
+        Samples x genes.
+    method
+        "subtract_min" shifts everything up by the most negative value, if there is one.
+        "fold_genes" replaces each gene by two, "name_up" with its positive part and "name_down"
+        with its negative part (Kim and Tidor 2003); "fold_samples" does so for the samples.
+        "exponential" raises `base` to each value, which undoes a logarithm.
+    base
+        For "exponential"; above 1.
+    layer
+        The layer to transform in place of `X`.
+    copy
+        Write to a copy and return it. Folding always does.
+
+    Returns
+    -------
+    None, or the copy, with `X` or the layer replaced. Folding returns a new AnnData that has the
+    folded values in `X`, and `obs` and `var` only; the folded one gains the columns `folded_from`
+    and `direction`.
+    """
+    check_choice("method", method, ("subtract_min", *_FOLDS, "exponential"))
+    found = _read(adata, layer, in_place=not copy and method not in _FOLDS)
+    if method in _FOLDS:
+        return _folded(adata, found, _FOLDS[method])
+    if method == "subtract_min":
+        lowest = float(stored_values(found.matrix).min(initial=0))
+        if lowest == 0:
+            return adata.copy() if copy else None
+        return _replace(adata, layer, (_dense(found) - lowest).astype(_float_type(found)), copy)
+    if check_number("base", base) <= 1:
+        raise ValueError(f"`base` must be above 1, not {base!r}.")
+    highest = float(stored_values(found.matrix).max(initial=0))
+    if highest >= math.log(np.finfo(_float_type(found)).max, base):
+        raise ValueError(
+            f"{found.slot} reaches {highest:g}, and {base:g} to that power overflows. "
+            "'exponential' is for logarithms; choose another `method`."
+        )
+    return _replace(adata, layer, (base ** _dense(found)).astype(_float_type(found)), copy)
+
+
+def _read(adata: AnnData, layer: str | None, *, in_place: bool) -> Input:
+    found = read_input(adata, layer=layer, mask_var=None, if_negative=None)
+    if in_place and adata.is_view:
+        raise ValueError(
+            "adata is a view, and writing its values would change the object that it came from. "
+            "Pass `copy=True`, or run `adata = adata.copy()` first."
+        )
+    return found
+
+
+def _float_type(found: Input) -> np.dtype:
+    return np.promote_types(found.matrix.dtype, np.float32)
+
+
+def _dense(found: Input) -> np.ndarray:
+    if isinstance(found.matrix, np.ndarray):
+        return found.matrix.astype(np.float64, copy=False)
+    n_entries = math.prod(found.matrix.shape)
+    if n_entries > _MAX_DENSIFIED_ENTRIES:
+        raise ValueError(
+            f"This transform would make the sparse {found.slot} dense, with {n_entries:,} entries; "
+            f"the limit is {_MAX_DENSIFIED_ENTRIES:,}. Keep fewer genes first, or use "
+            "`tl.nmf(scale_genes=True)`, which keeps it sparse."
+        )
+    return found.matrix.astype(np.float64).toarray()
+
+
+def _replace(adata: AnnData, layer: str | None, values: Matrix, copy: bool) -> AnnData | None:
+    target = adata.copy() if copy else adata
+    if layer is None:
+        target.X = values
+    else:
+        target.layers[layer] = values
+    return target if copy else None
+
+
+def _folded(adata: AnnData, found: Input, axis: int) -> AnnData:
+    tables = [adata.obs.copy(), adata.var.copy()]
+    doubled = tables[axis].iloc[np.arange(adata.shape[axis]).repeat(2)]
+    directions = ["up", "down"] * adata.shape[axis]
+    doubled = doubled.assign(folded_from=doubled.index, direction=pd.Categorical(directions))
+    names = [f"{name}_{way}" for name, way in zip(doubled.index, directions, strict=True)]
+    tables[axis] = doubled.set_axis(names)
+    values = fold(found.matrix.astype(_float_type(found), copy=False), axis)
+    return AnnData(values, obs=tables[0], var=tables[1])

@@ -1,0 +1,235 @@
+"""Sample classification, and the choice of a rank, by the consensus of restarts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from sklearn.exceptions import ConvergenceWarning
+
+from .._adata.arguments import check_choice, check_integer, check_number
+from .._adata.feedback import progress_bar, warn
+from .._adata.inputs import Default, MaskVar
+from .._adata.nmf_inputs import Table, describe_settings, read_settings, read_table
+from .._adata.nmf_results import (
+    check_consensus_size,
+    cluster_column,
+    fit_result,
+    fitted_ranks,
+    rank_slots,
+)
+from .._adata.results import Result, Slots, name_slots, spread, write_results
+from .._core.devices import Device, resolve_device
+from .._core.nmf.survey import (
+    BASELINE_RUNS,
+    Survey,
+    beats_baseline,
+    permute_genes,
+    suggest_rank,
+    survey_ranks,
+)
+from .._core.nmf.updates import Loss, Solver
+
+
+def consensus_rank(
+    adata: AnnData,
+    ranks: Iterable[int] | int = range(2, 6),
+    *,
+    n_runs: int = 50,
+    method: Literal["nmf", "nsnmf"] = "nmf",
+    loss: Loss = "kl",
+    theta: float | None = None,
+    n_permutations: int = 1,
+    solver: Solver = "auto",
+    layer: str | None = None,
+    mask_var: MaskVar = Default.HIGHLY_VARIABLE,
+    max_iter: int = 2000,
+    tol: float = 2e-4,
+    random_state: int = 0,
+    device: str | Device | None = None,
+    progress: bool | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Cluster samples by how often random restarts of NMF put them together, at several ranks.
+
+    The method is that of Brunet et al. (2004). A rank beats the baseline, a survey of permuted
+    data, if it removes at least 1.25 times the share of the loss that the same rank removes there,
+    and its cophenetic coefficient is at most 0.01 below the baseline's. Of those ranks, the largest
+    within 0.01 of their highest coefficient is suggested. If there is none, a warning says so.
+
+    Parameters
+    ----------
+    adata
+        Samples x genes, without negative values; at most 10,000 samples.
+    ranks
+        The numbers of clusters to try, each at least 2.
+    n_runs
+        The restarts at each rank, at least 2. All start at random.
+    method
+        "nmf" or "nsnmf".
+    theta
+        For "nsnmf" only; 0.5 by default.
+    n_permutations
+        How many permuted copies make the baseline, each with up to 20 restarts a rank. With 0 the
+        suggestion rests on the cophenetic coefficient alone, and noise gets one too.
+    loss, solver, layer, mask_var, max_iter, tol, random_state, device, progress, copy
+        As in `tl.nmf`.
+    key_added
+        Replaces "consensus_rank" in every slot.
+
+    Returns
+    -------
+    None, or the copy. These slots are written, here for rank 3:
+
+    `uns["consensus_rank"]`
+        `params`, `suggested_rank` (None if there is no structure) and `summary`, a table by rank:
+        `cophenetic`, `dispersion`, `silhouette`, the best run's `loss`, `residual`,
+        `explained_variance` and `gain`, `baseline_cophenetic`, `baseline_gain`, `beats_baseline`,
+        `n_converged`, and `status` ("ok", "one cluster" or "failed").
+    `obs["consensus_rank_k3"]`
+        Each sample's consensus cluster, numbered like the best fit's factors.
+    `obs["consensus_rank_k3_confidence"]`
+        Its mean consensus with the rest of its cluster.
+    `obs["consensus_rank_k3_order"]`
+        Its place in the average-linkage order.
+    `obsm["consensus_rank_k3_runs"]`
+        Its label in each run, from which `get.consensus_matrix` builds the matrix.
+    The slots of `tl.nmf(key_added="consensus_rank_k3")`
+        The best run, as an ordinary fit.
+    """
+    slots, target = name_slots("consensus_rank", key_added), resolve_device(device)
+    theta = _read_theta(method, theta)
+    settings = read_settings(
+        loss=loss, solver=solver, theta=theta, max_iter=max_iter, tol=tol, random_state=random_state
+    )
+    if check_integer("n_runs", n_runs, least=1) < 2:
+        raise ValueError(
+            "A consensus needs `n_runs` of at least 2, and 30 or more to be reliable: one run "
+            "always agrees with itself, whatever the data. For a single fit use `tl.nmf`."
+        )
+    n_permutations = check_integer("n_permutations", n_permutations, least=0)
+    table = read_table(adata, layer=layer, mask_var=mask_var)
+    check_consensus_size(adata.n_obs)
+    ranks = _read_ranks(ranks, *table.matrix.shape)
+
+    n_runs, baseline_runs = int(n_runs), min(int(n_runs), BASELINE_RUNS)
+    total = len(ranks) * (n_runs + n_permutations * baseline_runs)
+    rng = np.random.default_rng(settings.seed)
+    with progress_bar("consensus_rank", progress, unit=" runs", total=total) as advance:
+        shared = {"device": target, "on_run": advance, "batch_runs": n_runs}
+        survey = survey_ranks(table.matrix, settings, ranks, n_runs, **shared)
+        baselines = [
+            survey_ranks(permute_genes(table.matrix, rng), settings, ranks, baseline_runs, **shared)
+            for _ in range(n_permutations)
+        ]
+
+    summary = _summary(ranks, survey, baselines)
+    suggested = suggest_rank(ranks, survey.cophenetic, summary["beats_baseline"].to_numpy())
+    _report(summary, suggested, n_runs, settings.max_iter)
+    params = describe_settings(settings, table) | {"n_runs": n_runs}
+    uns = {
+        "params": params | {"method": method, "ranks": ranks, "n_permutations": n_permutations},
+        "summary": summary,
+        "suggested_rank": suggested,
+    }
+    params |= {"init": "random", "combine": "best", "scale_genes": False}
+    results = _results(slots, table, survey, method, params, uns)
+    stale = _stale_fits(adata, slots.key, kept=[result.slots.key for result in results])
+    written = write_results(adata, *results, *stale, copy=copy)
+    for result in stale:
+        del (adata if written is None else written).uns[result.slots.key]
+    return written
+
+
+def _read_theta(method: str, theta: float | None) -> float | None:
+    check_choice("method", method, ("nmf", "nsnmf"))
+    if method == "nsnmf":
+        return 0.5 if theta is None else check_number("theta", theta, most=1)
+    if theta is not None:
+        raise ValueError("`theta` belongs to nsNMF. Pass `method='nsnmf'`, or leave `theta` out.")
+    return None
+
+
+def _read_ranks(ranks: Iterable[int] | int, n_samples: int, n_genes: int) -> list[int]:
+    listed = ranks if isinstance(ranks, Iterable) else [ranks]
+    checked = sorted({check_integer("ranks", rank, least=2) for rank in listed})
+    most = min(n_samples - 1, n_genes)
+    if not checked or checked[-1] > most:
+        raise ValueError(
+            f"`ranks` must hold numbers from 2 to {most} for the {n_samples} samples x {n_genes} "
+            f"genes in use, not {checked}."
+        )
+    return checked
+
+
+def _summary(ranks: Sequence[int], survey: Survey, baselines: Sequence[Survey]) -> pd.DataFrame:
+    rows = {
+        rank: (
+            *(consensus.tree.cophenetic, consensus.dispersion, consensus.silhouette),
+            *(fit.best.loss, fit.residual, fit.explained_variance, fit.run_converged.sum()),
+        )
+        for rank, (fit, _, consensus) in survey.results.items()
+    }
+    columns = ["cophenetic", "dispersion", "silhouette"]
+    columns += ["loss", "residual", "explained_variance", "n_converged"]
+    summary = pd.DataFrame.from_dict(rows, "index", dtype=float, columns=columns)
+    summary = summary.reindex(pd.Index(ranks, name="rank"))
+    summary["n_converged"] = summary.pop("n_converged").fillna(0).astype(int)
+    summary["gain"] = survey.gain
+    for name in ("cophenetic", "gain"):
+        copies = pd.DataFrame([getattr(copy, name) for copy in baselines], columns=summary.index)
+        summary[f"baseline_{name}"] = copies.astype(float).mean()
+    summary["beats_baseline"] = beats_baseline(
+        survey, summary["baseline_cophenetic"].to_numpy(), summary["baseline_gain"].to_numpy()
+    )
+    flaws = [summary["loss"].isna(), summary["silhouette"].isna()]
+    summary["status"] = pd.Categorical(np.select(flaws, ["failed", "one cluster"], "ok"))
+    return summary
+
+
+def _report(summary: pd.DataFrame, suggested: int | None, n_runs: int, max_iter: int) -> None:
+    marked = summary["status"][summary["status"] != "ok"].to_dict()
+    if marked:
+        warn(f"These ranks gave no usable consensus, and can't be suggested: {marked}.")
+    cut_short = (n_runs - summary["n_converged"])[summary["status"] != "failed"].sum()
+    if cut_short:
+        warn(
+            f"{cut_short} runs reached `max_iter={max_iter}` before the loss settled, which lowers "
+            "the consensus. Raise `max_iter` or `tol`.",
+            ConvergenceWarning,
+        )
+    if suggested is None:
+        warn(
+            f"No structure found: none of the ranks {summary.index.tolist()} does clearly better "
+            "than on permuted data, so no rank is suggested."
+        )
+
+
+def _results(
+    slots: Slots,
+    table: Table,
+    survey: Survey,
+    method: str,
+    params: Mapping[str, Any],
+    uns: Mapping[str, Any],
+) -> list[Result]:
+    fits, obs, obsm = [], {}, {}
+    for rank, (fit, labels, consensus) in survey.results.items():
+        of_rank = rank_slots(slots.key, method, rank)
+        fits.append(fit_result(of_rank, table, fit, {**params, "n_comps": rank}))
+        obs[of_rank.key] = cluster_column(consensus.clusters, table.cells, rank)
+        obs[of_rank.column("confidence")] = spread(consensus.confidence, table.cells)
+        obs[of_rank.column("order")] = spread(consensus.tree.order.argsort(), table.cells, fill=-1)
+        obsm[of_rank.column("runs")] = spread(labels, table.cells, fill=-1)
+    return [*fits, Result(slots, uns, obsm=obsm, obs=obs)]
+
+
+def _stale_fits(adata: AnnData, key: str, kept: Sequence[str]) -> list[Result]:
+    """Return empty results, which clear the fits that an earlier survey stored at other ranks."""
+    earlier = adata.uns.get(key)
+    if not isinstance(earlier, Mapping) or earlier.get("method") != "consensus_rank":
+        return []
+    fits = (rank_slots(key, earlier["params"]["method"], rank) for rank in fitted_ranks(earlier))
+    return [Result(slots, {}) for slots in fits if slots.key not in kept]
