@@ -24,7 +24,7 @@ class Members(NamedTuple):
     genes: np.ndarray  # all genes x factors
 
 
-def cluster_column(labels: np.ndarray, used: np.ndarray, rank: int) -> pd.Categorical:
+def cluster_column(labels: np.ndarray, used: np.ndarray, rank: int) -> "pd.Categorical[Any]":
     """Name clusters "0", "1", ... after their factors. Rows that weren't used get none."""
     codes = spread(labels.astype(np.int32), used, fill=-1)
     return pd.Categorical.from_codes(codes, pd.Index([str(factor) for factor in range(rank)]))

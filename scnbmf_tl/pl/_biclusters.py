@@ -14,7 +14,7 @@ from .._core.blocks import Matrix
 from .._core.nmf.transforms import NORMALIZATIONS
 from ._figure import finish, single_panel
 
-_MOST_COLUMNS = 1000
+_MOST_COLUMNS = 400
 _MOST_NAMES = 50
 _COLOR_LIMIT = 2
 
@@ -33,7 +33,7 @@ def biclusters(
     """Plot the fitted matrix with genes and samples sorted by one factor, its bicluster outlined.
 
     The bicluster's members come first, and then the rest, each by falling weight. Every gene is
-    shown as z-scores. Above 1,000 samples, neighbouring ones are averaged.
+    shown as z-scores. Above 400 samples, neighbouring ones are averaged.
 
     Parameters
     ----------
@@ -73,8 +73,8 @@ def biclusters(
 
     panel = single_panel(ax, size=(6, 5.5))
     extent = (0, len(samples), len(genes), 0)
-    limits = {"vmin": -_COLOR_LIMIT, "vmax": _COLOR_LIMIT}
-    image = panel.imshow(scores.T, cmap, aspect="auto", extent=extent, **limits)
+    image = panel.imshow(scores.T, cmap, aspect="auto", interpolation="nearest", extent=extent)
+    image.set_clim(-_COLOR_LIMIT, _COLOR_LIMIT)
     corner = in_samples.sum(), min(in_genes.sum(), len(genes))
     panel.add_patch(Rectangle((0, 0), *corner, fill=False, linewidth=1.5, clip_on=False, zorder=3))
     if len(genes) <= _MOST_NAMES:

@@ -30,7 +30,7 @@ def consensus(
     adata: AnnData,
     key: str = "consensus_rank",
     *,
-    rank: int | Iterable[int] | None = None,
+    rank: int | Sequence[int] | None = None,
     annotate: str | Sequence[str] | None = None,
     cmap: str = "Blues",
     show: bool | None = None,

@@ -1,7 +1,7 @@
 """Columns of `obs` as strips of colour beside a heatmap, and their legends."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ class Track(NamedTuple):
 
     name: str
     colors: np.ndarray  # samples x RGBA
-    legend: dict[str, np.ndarray]
+    legend: dict[str, Any]
 
 
 def annotation_tracks(adata: AnnData, annotate: str | Sequence[str] | None) -> list[Track]:
@@ -48,7 +48,7 @@ def annotation_tracks(adata: AnnData, annotate: str | Sequence[str] | None) -> l
         if len(palette) < len(values.categories):
             palette = np.roll(_ANNOTATION_PALETTE, -colors_taken)
             colors_taken += len(values.categories)
-        tracks.append(_categorical(name, values.codes, values.categories, palette))
+        tracks.append(_categorical(name, values.codes, list(values.categories), palette))
     return tracks
 
 
@@ -71,7 +71,8 @@ def draw_tracks(ax: Axes, tracks: Sequence[Track], order: np.ndarray, *, named: 
 
 def draw_legend(ax: Axes, tracks: Sequence[Track], n_rows: int) -> None:
     """List every track's colours under its name, in columns of at most `n_rows` lines."""
-    handles, headings = [], []
+    handles: list[Patch] = []
+    headings = []
     for track in tracks:
         headings.append(len(handles))
         handles.append(Patch(visible=False, label=track.name))

@@ -37,9 +37,11 @@ def biclusters(
     key
         The fit's key.
     rule
-        "kim_park" takes genes whose specificity is an outlier (Kim and Park 2007), and samples
-        that use the factor at least half as much as its typical user. "carmona_saez" goes down
-        the sorted genes, and the sorted samples, until one weighs as much in another factor.
+        "kim_park" takes genes whose specificity is an outlier (Kim and Park 2007) or, if
+        specific genes are too common for that, genes of above-average loading with twice as much
+        here as in any other factor. It takes samples that use the factor at least half as much as
+        its typical user. "carmona_saez" goes down the sorted genes, and the sorted samples, until
+        one weighs as much in another factor.
         "threshold" uses the two thresholds, which are then 0.5 by default.
     gene_threshold, sample_threshold
         Take those that reach this share of the factor's largest weight. Either one replaces the

@@ -23,6 +23,7 @@ from .._adata.results import Result, Slots, name_slots, spread, write_results
 from .._core.devices import Device, resolve_device
 from .._core.nmf.survey import (
     BASELINE_RUNS,
+    RankResult,
     Survey,
     beats_baseline,
     permute_genes,
@@ -30,6 +31,8 @@ from .._core.nmf.survey import (
     survey_ranks,
 )
 from .._core.nmf.updates import Loss, Solver
+
+_MEASURES = ("cophenetic", "dispersion", "silhouette", "loss", "residual", "explained_variance")
 
 
 def consensus_rank(
@@ -55,9 +58,10 @@ def consensus_rank(
     """Cluster samples by how often random restarts of NMF put them together, at several ranks.
 
     The method is that of Brunet et al. (2004). A rank beats the baseline, a survey of permuted
-    data, if it removes at least 1.25 times the share of the loss that the same rank removes there,
-    and its cophenetic coefficient is at most 0.01 below the baseline's. Of those ranks, the largest
-    within 0.01 of their highest coefficient is suggested. If there is none, a warning says so.
+    data, if it removes over 1.5 times the share of the loss that the same rank removes there,
+    and its cophenetic coefficient is at most 0.01 below the baseline's. Of such ranks whose
+    every factor has a cluster, the largest within 0.01 of their highest coefficient is suggested.
+    If there is none, a warning says so.
 
     Parameters
     ----------
@@ -72,7 +76,7 @@ def consensus_rank(
     theta
         For "nsnmf" only; 0.5 by default.
     n_permutations
-        How many permuted copies make the baseline, each with up to 20 restarts a rank. With 0 the
+        How many permuted copies make the baseline, each with up to 10 restarts a rank. With 0 the
         suggestion rests on the cophenetic coefficient alone, and noise gets one too.
     loss, solver, layer, mask_var, max_iter, tol, random_state, device, progress, copy
         As in `tl.nmf`.
@@ -87,7 +91,7 @@ def consensus_rank(
         `params`, `suggested_rank` (None if there is no structure) and `summary`, a table by rank:
         `cophenetic`, `dispersion`, `silhouette`, the best run's `loss`, `residual`,
         `explained_variance` and `gain`, `baseline_cophenetic`, `baseline_gain`, `beats_baseline`,
-        `n_converged`, and `status` ("ok", "one cluster" or "failed").
+        `n_clusters`, `n_converged`, and `status` ("ok", "one cluster" or "failed").
     `obs["consensus_rank_k3"]`
         Each sample's consensus cluster, numbered like the best fit's factors.
     `obs["consensus_rank_k3_confidence"]`
@@ -126,7 +130,8 @@ def consensus_rank(
         ]
 
     summary = _summary(ranks, survey, baselines)
-    suggested = suggest_rank(ranks, survey.cophenetic, summary["beats_baseline"].to_numpy())
+    eligible = summary["beats_baseline"] & (summary["n_clusters"] == summary.index)
+    suggested = suggest_rank(ranks, survey.cophenetic, eligible.to_numpy())
     _report(summary, suggested, n_runs, settings.max_iter)
     params = describe_settings(settings, table) | {"n_runs": n_runs}
     uns = {
@@ -165,18 +170,11 @@ def _read_ranks(ranks: Iterable[int] | int, n_samples: int, n_genes: int) -> lis
 
 
 def _summary(ranks: Sequence[int], survey: Survey, baselines: Sequence[Survey]) -> pd.DataFrame:
-    rows = {
-        rank: (
-            *(consensus.tree.cophenetic, consensus.dispersion, consensus.silhouette),
-            *(fit.best.loss, fit.residual, fit.explained_variance, fit.run_converged.sum()),
-        )
-        for rank, (fit, _, consensus) in survey.results.items()
-    }
-    columns = ["cophenetic", "dispersion", "silhouette"]
-    columns += ["loss", "residual", "explained_variance", "n_converged"]
-    summary = pd.DataFrame.from_dict(rows, "index", dtype=float, columns=columns)
-    summary = summary.reindex(pd.Index(ranks, name="rank"))
-    summary["n_converged"] = summary.pop("n_converged").fillna(0).astype(int)
+    fitted = {rank: _summary_row(result) for rank, result in survey.results.items()}
+    failed = dict.fromkeys(_MEASURES, np.nan) | {"n_clusters": 0, "n_converged": 0}
+    summary = pd.DataFrame(
+        [fitted.get(rank, failed) for rank in ranks], pd.Index(ranks, name="rank")
+    )
     summary["gain"] = survey.gain
     for name in ("cophenetic", "gain"):
         copies = pd.DataFrame([getattr(copy, name) for copy in baselines], columns=summary.index)
@@ -184,9 +182,19 @@ def _summary(ranks: Sequence[int], survey: Survey, baselines: Sequence[Survey]) 
     summary["beats_baseline"] = beats_baseline(
         survey, summary["baseline_cophenetic"].to_numpy(), summary["baseline_gain"].to_numpy()
     )
-    flaws = [summary["loss"].isna(), summary["silhouette"].isna()]
+    flaws = [summary["loss"].isna(), summary["n_clusters"] == 1]
     summary["status"] = pd.Categorical(np.select(flaws, ["failed", "one cluster"], "ok"))
     return summary
+
+
+def _summary_row(result: RankResult) -> dict[str, float]:
+    fit, _, consensus = result
+    agreement = consensus.tree.cophenetic, consensus.dispersion, consensus.silhouette
+    measures = *agreement, fit.best.loss, fit.residual, fit.explained_variance
+    return dict(zip(_MEASURES, measures, strict=True)) | {
+        "n_clusters": len(np.unique(consensus.clusters)),
+        "n_converged": int(fit.run_converged.sum()),
+    }
 
 
 def _report(summary: pd.DataFrame, suggested: int | None, n_runs: int, max_iter: int) -> None:
@@ -202,8 +210,8 @@ def _report(summary: pd.DataFrame, suggested: int | None, n_runs: int, max_iter:
         )
     if suggested is None:
         warn(
-            f"No structure found: none of the ranks {summary.index.tolist()} does clearly better "
-            "than on permuted data, so no rank is suggested."
+            f"No structure found: none of the ranks {summary.index.tolist()} gives clusters "
+            "clearly better than those of permuted data, so no rank is suggested."
         )
 
 
@@ -215,7 +223,8 @@ def _results(
     params: Mapping[str, Any],
     uns: Mapping[str, Any],
 ) -> list[Result]:
-    fits, obs, obsm = [], {}, {}
+    fits, obsm = [], {}
+    obs: dict[str, Any] = {}
     for rank, (fit, labels, consensus) in survey.results.items():
         of_rank = rank_slots(slots.key, method, rank)
         fits.append(fit_result(of_rank, table, fit, {**params, "n_comps": rank}))

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from anndata import AnnData
+from sklearn.exceptions import ConvergenceWarning
 
 from .._adata.arguments import check_choice, check_integer, check_n_comps, check_number
 from .._adata.feedback import progress_bar, warn
@@ -22,7 +23,6 @@ from .._core.nmf.fit import combine_runs
 from .._core.nmf.problem import open_problem
 from .._core.nmf.restarts import Settings, solve_runs
 from .._core.nmf.updates import Loss, Solver
-from sklearn.exceptions import ConvergenceWarning
 
 
 def nmf(

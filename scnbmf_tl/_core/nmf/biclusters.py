@@ -5,13 +5,21 @@ from scipy.stats import median_abs_deviation
 
 from .scores import kim_park_scores, strongest_rival
 
+_NEARLY_EXCLUSIVE = 0.99  # no score is above 1
+
 
 def kim_park_genes(loadings: np.ndarray) -> np.ndarray:
-    """Give each gene of outlying specificity, and of a loading not small, to its largest factor."""
+    """Give each gene of outlying specificity, and of a loading not small, to its largest factor.
+
+    Where specific genes are so common that no score could be an outlier, as in most single-cell
+    data, a gene needs twice its loading in any other factor, and more than the mean loading.
+    """
     scores = kim_park_scores(loadings)
-    is_specific = scores >= np.median(scores) + 3 * median_abs_deviation(scores, scale="normal")
+    cutoff = np.median(scores) + 3 * median_abs_deviation(scores, scale="normal")
+    if cutoff >= _NEARLY_EXCLUSIVE:
+        return (loadings >= 2 * strongest_rival(loadings)) & (loadings > loadings.mean())
     largest = loadings.max(axis=1)
-    chosen = is_specific & (largest >= np.median(loadings)) & (largest > 0)
+    chosen = (scores >= cutoff) & (largest >= np.median(loadings)) & (largest > 0)
     return chosen[:, None] & (loadings.argmax(axis=1)[:, None] == np.arange(loadings.shape[1]))
 
 

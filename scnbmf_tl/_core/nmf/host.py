@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 from ..blocks import Matrix, as_sparse, row_slices
 from .dense_block import DenseBlock
 from .solver import State, Tolerance, advance
+from .sparse_block import sparse_block
+from .tiled_block import tiled_block
 from .updates import CELLS, Loss, Products, Rules, Side
 
 # Dense products are faster above this share of non-zeros.
@@ -47,14 +49,14 @@ class Host(NamedTuple):
         """Multiply the matrix over its fit by the other side's factors."""
         return self._gather(
             side,
-            lambda rows, block: _run_by_run(block.ratio_cross, side, usages[..., rows], loadings),
+            lambda rows, block: block.ratio_cross(side, usages[..., rows], loadings),
         )
 
     def loss(self, loss: Loss, usages: np.ndarray, loadings: np.ndarray) -> np.ndarray:
         """Return each run's loss."""
 
         def of_block(rows: slice, block: Products) -> np.ndarray:
-            return _run_by_run(block.loss, loss, usages[..., rows], loadings).astype(np.float64)
+            return block.loss(loss, usages[..., rows], loadings).astype(np.float64)
 
         return self._gather(None, of_block)
 
@@ -94,7 +96,7 @@ class Host(NamedTuple):
 
 
 @contextmanager
-def open_host(matrix: Matrix, rank: int, n_runs: int) -> Iterator[Host]:
+def open_host(matrix: Matrix, rank: int, n_runs: int, *, tiled: bool) -> Iterator[Host]:
     """Split a float32 matrix into blocks, sparse or dense by its values and not its container."""
     blas = _thread_pools().select(user_api="blas")
     # BLAS's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
@@ -104,12 +106,12 @@ def open_host(matrix: Matrix, rank: int, n_runs: int) -> Iterator[Host]:
     pool = ThreadPoolExecutor(n_threads)
     try:
         with blas.limit(limits=1):
-            yield Host(_share_out(matrix, n_threads), pool, n_threads, batch_size)
+            yield Host(_share_out(matrix, n_threads, tiled), pool, n_threads, batch_size)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _share_out(matrix: Matrix, n_threads: int) -> list[list[tuple[slice, Products]]]:
+def _share_out(matrix: Matrix, n_threads: int, tiled: bool) -> list[list[tuple[slice, Products]]]:
     n_cells, n_genes = matrix.shape
     n_nonzeros = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
     is_small = n_cells * n_genes <= _SMALL_ENTRIES
@@ -119,25 +121,16 @@ def _share_out(matrix: Matrix, n_threads: int) -> list[list[tuple[slice, Product
         )
         entries = max(_DENSE_BLOCK_ENTRIES, _LEAST_BLOCK_ROWS * n_genes)
         slices = row_slices(n_cells, n_genes, _SMALL_ENTRIES if is_small else entries)
-        blocks: list[tuple[slice, Products]] = [(rows, DenseBlock(values[rows])) for rows in slices]
+        as_block: Callable[[np.ndarray], Products] = tiled_block if tiled else DenseBlock
+        blocks = [(rows, as_block(values[rows])) for rows in slices]
         cuts = np.unique(np.linspace(0, len(blocks), n_threads + 1).astype(int))
         return [blocks[start:stop] for start, stop in pairwise(cuts)]
-
-    from .sparse_block import sparse_block  # numba takes a while to import
 
     matrix = as_sparse(matrix)
     n_shares = max(1, min(n_threads, n_nonzeros // _LEAST_NONZEROS_A_THREAD))
     cuts = np.searchsorted(matrix.indptr, np.linspace(0, n_nonzeros, n_shares + 1)[:-1])
     slices = (slice(*ends) for ends in pairwise(np.unique([*cuts, n_cells])))
     return [[(rows, sparse_block(matrix, rows))] for rows in slices]
-
-
-def _run_by_run(
-    product: Callable[..., np.ndarray], choice: Any, usages: np.ndarray, loadings: np.ndarray
-) -> np.ndarray:
-    """Take one run at a time, so that its fit of a block stays in the cache."""
-    runs = zip(usages[:, None], loadings[:, None], strict=True)
-    return np.concatenate([product(choice, *run) for run in runs])
 
 
 @cache

@@ -1,20 +1,25 @@
 """A row of float32 values held in vector registers, as a numba type.
 
-numba vectorizes long loops only. The loops of a sparse product are as short as the rank, and run
-several times faster when a whole row of factors is a few LLVM vectors.
+numba vectorizes long loops only. Those of the kernels are as short as the rank, or a tile of genes,
+and run several times faster when the whole row is a few LLVM vectors.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 REGISTER_WIDTH = 8  # LLVM splits these where the CPU's registers are narrower
 _REGISTER = ir.VectorType(ir.FloatType(), REGISTER_WIDTH)
 _FLAGS = ("reassoc", "contract", "nsz")
+
+# Threads share the kernels. A division by zero gives infinity, which the solver then rejects.
+kernel = njit(nogil=True, error_model="numpy")
+# Its own type hints count the typing context among the arguments that a caller passes.
+intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):
@@ -55,14 +60,32 @@ def store(_typing: Any, table: Any, row: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def scaled(_typing: Any, scale: Any, lanes: Any) -> Any:
+    """Return scale * lanes."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        scales, registers = _broadcast(builder, values[0]), cgutils.unpack_tuple(builder, values[1])
+        return _pack(builder, (builder.fmul(scales, register) for register in registers))
+
+    return lanes(types.float32, lanes), generate
+
+
+@intrinsic
+def quotient(_typing: Any, above: Any, below: Any) -> Any:
+    """Return above / below."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return _pack(builder, (builder.fdiv(*pair) for pair in _pairs(builder, *values)))
+
+    return above(above, below), generate
+
+
+@intrinsic
 def add_scaled(_typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
     """Return total + scale * lanes."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        first = builder.insert_element(_REGISTER(None), values[1], ir.IntType(32)(0))
-        everywhere = ir.VectorType(ir.IntType(32), REGISTER_WIDTH)(None)
-        scales = builder.shuffle_vector(first, first, everywhere)
-        pairs = _pairs(builder, values[0], values[2])
+        scales, pairs = _broadcast(builder, values[1]), _pairs(builder, values[0], values[2])
         return _pack(builder, (_multiply_add(builder, scales, new, old) for old, new in pairs))
 
     return lanes(total, types.float32, lanes), generate
@@ -84,6 +107,11 @@ def dot(_typing: Any, left: Any, right: Any) -> Any:
         return builder.call(add_up, [number(0), total], fastmath=_FLAGS)
 
     return types.float32(left, right), generate
+
+
+def _broadcast(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_REGISTER(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), REGISTER_WIDTH)(None))
 
 
 def _multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:

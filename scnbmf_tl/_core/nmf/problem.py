@@ -37,8 +37,13 @@ class Problem(NamedTuple):
 
 
 @contextmanager
-def open_problem(matrix: Matrix, rank: int, n_runs: int, device: Device) -> Iterator[Problem]:
-    """Prepare a matrix for up to `n_runs` runs at a time, of at most this rank."""
+def open_problem(
+    matrix: Matrix, rank: int, n_runs: int, device: Device, *, tiled: bool = False
+) -> Iterator[Problem]:
+    """Prepare a matrix for up to `n_runs` runs at a time, of at most this rank.
+
+    `tiled` asks a CPU for the fused KL kernel, whose compilation pays off over hundreds of runs.
+    """
     unit, largest = 1.0, float(stored_values(matrix).max())
     if not _SAFE_RANGE[0] <= largest <= _SAFE_RANGE[1]:
         unit = 2.0 ** max(math.floor(math.log2(largest)), -126)  # a power of 2 divides exactly
@@ -48,7 +53,7 @@ def open_problem(matrix: Matrix, rank: int, n_runs: int, device: Device) -> Iter
     margins = Margins(totals(matrix, axis=1), totals(matrix, axis=0))
     with ExitStack() as stack:
         backend: Host | Accelerator = (
-            stack.enter_context(open_host(matrix, rank, n_runs))
+            stack.enter_context(open_host(matrix, rank, n_runs, tiled=tiled))
             if runs_on_host(device)
             else open_accelerator(matrix, rank, n_runs, device)
         )

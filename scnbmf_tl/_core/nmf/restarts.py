@@ -80,8 +80,8 @@ def _start(problem: Problem, settings: Settings, rank: int, index: int, kind: st
         start = nndsvd_start(cross, n_genes, rank, rng)
     if settings.rules.is_multiplicative or not all(side.any(axis=1).all() for side in start):
         start = lift_zeros(start, problem.margins)
-    if settings.theta is not None and settings.rules == ("kl", "mu") and not isinstance(kind, str):
-        return start  # the published nsNMF takes its first step from the start just as it is
+    if settings.rules.solver == "mu" and not isinstance(kind, str):
+        return start  # the published updates take a start just as it is
     sums = start[1].sum(axis=1, keepdims=True)
     return start[0] * sums, start[1] / sums
 
@@ -122,7 +122,7 @@ def _solve_batch(
 def _padded_batch(
     problem: Problem, settings: Settings, starts: Sequence[Start]
 ) -> tuple[State, np.ndarray | None]:
-    """Stack starts in the back end's shape. Extra factors are zero, and every rule keeps them so."""
+    """Stack starts in the back end's shape. Extra factors are zero, and never enter the fit."""
     rank, extra_runs, extra_factors = len(starts[0][0]), 0, 0
     if problem.backend.fixed_rank is not None:
         extra_runs = problem.backend.batch_size - len(starts)

@@ -26,7 +26,6 @@ _MOMENTUM_RAMP = 2  # the iteration at which momentum reaches a half
 _RETREAT = 0.8
 _FLOOR_COST = 1e-4  # about the share of the loss that the floor under the factors may add
 _NEARLY_EXACT = 1e-4  # a loss below this share of the matrix's size counts as that share
-_CALM_ROUNDS = 2
 
 
 class Point(NamedTuple):
@@ -45,12 +44,8 @@ class State(NamedTuple):
     loss: Array
     age: Array  # iterations since the momentum was last reset
     momentum_limit: Array
-    calm_rounds: Array  # consecutive rounds in which the loss hardly changed
-
-    @property
-    def converged(self) -> Array:
-        """Which runs have stopped."""
-        return self.calm_rounds >= _CALM_ROUNDS
+    was_calm: Array  # whether the last round hardly changed the loss
+    converged: Array  # after two calm rounds, since one may be a turning point of the momentum
 
 
 class Tolerance(NamedTuple):
@@ -69,7 +64,8 @@ def initial_state(rules: Rules, usages: np.ndarray, loadings: np.ndarray) -> Sta
     """Begin a batch of runs."""
     zeros = np.zeros(len(usages), dtype=np.float32)
     limit = zeros + (_MOST_MOMENTUM[rules.loss] if rules.solver == "auto" else 0)
-    return State(Point(usages, loadings, usages, loadings), zeros + np.inf, zeros, limit, zeros)
+    point, no = Point(usages, loadings, usages, loadings), zeros.astype(bool)
+    return State(point, zeros + np.inf, zeros, limit, was_calm=no, converged=no)
 
 
 def advance(
@@ -106,7 +102,8 @@ def advance(
         loss=xp.where(accepted, loss, state.loss),
         age=xp.where(accepted, age, 0),
         momentum_limit=xp.where(accepted, state.momentum_limit, state.momentum_limit * _RETREAT),
-        calm_rounds=xp.where(is_calm | state.converged, state.calm_rounds + 1, 0),
+        was_calm=is_calm,
+        converged=state.converged | (is_calm & state.was_calm),
     )
 
 

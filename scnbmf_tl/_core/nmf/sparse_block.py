@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import sparse
 
-from .lanes import REGISTER_WIDTH, add_scaled, dot, load, store
+from .lanes import REGISTER_WIDTH, add_scaled, dot, kernel, load, store
 from .updates import CELLS, Loss, Side
 
 _CACHE_LINE_BYTES = 64
@@ -56,7 +55,7 @@ class SparseBlock(NamedTuple):
         by_gene = by_cell if loadings is usages else _as_table(loadings, width)
         sums = _zero_table(len(self.starts) - 1 if side == CELLS else self.n_genes, width)
         weights = np.empty_like(self.values) if divide else self.values
-        _kernel(width)(*self[:3], weights, by_cell, by_gene, sums, side == CELLS, divide)
+        _kernel_for(width)(*self[:3], weights, by_cell, by_gene, sums, side == CELLS, divide)
         return sums.T[:rank], weights
 
 
@@ -64,8 +63,8 @@ def sparse_block(matrix: sparse.csr_array, rows: slice) -> SparseBlock:
     """View some rows of a float32 matrix, in the types that the kernel is compiled for."""
     starts = matrix.indptr[rows.start : rows.stop + 1].astype(np.int64)
     held = slice(starts[0], starts[-1])
-    genes = matrix.indices[held].astype(np.int32, copy=False)
-    values = np.ascontiguousarray(matrix.data[held])
+    genes = np.require(matrix.indices[held], np.int32, ["C", "W"])
+    values = np.require(matrix.data[held], np.float32, ["C", "W"])
     squares = float(np.einsum("i,i", values, values, dtype=np.float64))
     # Unsigned positions spare the kernel a test for negative indices.
     return SparseBlock(
@@ -87,9 +86,9 @@ def _as_table(factors: np.ndarray, width: int) -> np.ndarray:
 
 
 @cache
-def _kernel(width: int) -> Callable[..., None]:
+def _kernel_for(width: int) -> Callable[..., None]:
     # One function serves every product, since each that is compiled adds to the first call.
-    @numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    @kernel
     def visit(
         starts: np.ndarray,
         genes: np.ndarray,

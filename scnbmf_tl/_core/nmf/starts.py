@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import linalg
 
-from .updates import CELLS, GENES, Array, Side
+from .updates import CELLS, GENES, TINY, Array, Side
 
 Start: TypeAlias = tuple[np.ndarray, np.ndarray]
 Cross: TypeAlias = Callable[[Side, np.ndarray], Array]  # as `Products.cross`
@@ -50,7 +50,7 @@ def lift_zeros(start: Start, margins: Margins) -> Start:
     def lift(factors: np.ndarray, sums: np.ndarray) -> np.ndarray:
         sizes = factors.sum(axis=1, keepdims=True)
         sizes = np.where(sizes > 0, sizes, sizes.mean() or 1)
-        return np.where(factors > 0, factors, _LIFT * sizes * sums / sums.sum())
+        return np.where(factors > TINY, factors, _LIFT * sizes * sums / sums.sum())
 
     return lift(start[0], margins.cells), lift(start[1], margins.genes)
 

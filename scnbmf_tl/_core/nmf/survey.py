@@ -13,8 +13,8 @@ from .fit import Fit, combine_runs
 from .problem import open_problem
 from .restarts import Run, Settings, solve_runs
 
-BASELINE_RUNS = 20
-GAIN_MARGIN = 1.25
+BASELINE_RUNS = 10
+GAIN_MARGIN = 1.5  # on simulated data, ranks that only fit noise reached about this ratio
 COPHENETIC_SLACK = 0.01
 # Differences below this share of the matrix's size are rounding.
 _EXACT_FIT = 1e-5
@@ -56,9 +56,9 @@ def survey_ranks(
             on_run(1)
             yield run
 
-    with open_problem(matrix, max(ranks), batch_runs, device) as problem:
+    loss = settings.rules.loss
+    with open_problem(matrix, max(ranks), batch_runs, device, tiled=loss == "kl") as problem:
         previous = next(solve_runs(problem, settings, 1, 1)).loss
-        loss = settings.rules.loss
         rounding = problem.in_own_units(loss, _EXACT_FIT * problem.size(loss))
         for position, rank in enumerate(ranks):
             labels = np.empty((matrix.shape[0], n_runs), dtype=np.int16)
@@ -90,7 +90,9 @@ def permute_genes(matrix: Matrix, rng: np.random.Generator) -> Matrix:
     if len(empty):
         spare = np.delete(np.arange(len(moved_to)), np.unique(moved_to, return_index=True)[1])
         moved_to[rng.choice(spare, len(empty), replace=False)] = empty
-    values = (by_gene.data * (depths[moved_to] / depths[by_gene.indices])).astype(np.float32)
+    # An outlier mustn't count towards its own sample's depth, or the move would shrink it.
+    own_depths = np.maximum(depths[by_gene.indices] - by_gene.data, depths[by_gene.indices] / 2)
+    values = (by_gene.data * (depths[moved_to] / own_depths)).astype(np.float32)
     return sparse.csc_array((values, moved_to, by_gene.indptr), shape=matrix.shape).tocsr()
 
 

@@ -17,7 +17,7 @@ Side: TypeAlias = int
 
 CELLS, GENES = 0, 1
 TINY = 1e-30
-_NEVER_ZERO = 1e-16  # of a factor's mean
+_NEVER_ZERO = np.float32(2**-52)  # Brunet's floor: an entry at zero could never grow again
 _SWEEPS = 2
 _SIMPLEX_STEPS = 6
 
@@ -65,15 +65,16 @@ def update_side(
     if rules.loss == "kl":
         usages, loadings = (own, other) if side == CELLS else (other, own)
         # Lee and Seung (2001), eq. 5. Under the constraint only the divisor changes.
-        grown = own * products.ratio_cross(side, usages, loadings)
-        moved = grown / (row_sums(grown if unit_sums else other) + TINY)
+        moved = own * products.ratio_cross(side, usages, loadings)
+        moved /= row_sums(moved if unit_sums else other) + TINY
     else:
         cross, gram = products.cross(side, other), other @ other.mT
         if rules.solver == "auto":
             return _coordinate_descent(own, cross, gram, unit_sums)
         step = own / (gram @ own + TINY)  # eq. 4
         moved = _onto_simplex(step * cross, step) if unit_sums else step * cross
-    return _at_least(moved, _NEVER_ZERO)
+    is_padding = own[..., :1] == 0  # a real factor has no zero
+    return own.__array_namespace__().maximum(moved, _NEVER_ZERO * ~is_padding)
 
 
 def extrapolate(
@@ -85,12 +86,18 @@ def extrapolate(
     further down it would need hundreds of iterations to come back.
     """
     xp = current.__array_namespace__()
-    push = momentum * (current - previous)
+    push = current - previous
+    push *= momentum
     if not rules.is_multiplicative:
         return xp.maximum(current + push, 0)
     # The Padé form of current * (current / previous) ** momentum, which is cheaper and bounded.
-    middle = current + previous + TINY
-    return _at_least(current * ((middle + push) / (middle - push)), floor)
+    below = current + previous
+    below += TINY
+    ahead = below + push
+    below -= push
+    ahead /= below
+    ahead *= current
+    return xp.maximum(ahead, row_sums(ahead) * (floor / ahead.shape[-1]))
 
 
 def row_sums(factors: Array) -> Array:
@@ -105,11 +112,6 @@ def repeat(count: Any, body: Callable[[Any, Any], Any], carry: Any, *, like: Arr
     for index in range(count):
         carry = body(index, carry)
     return carry
-
-
-def _at_least(factors: Array, share_of_mean: Array) -> Array:
-    least = row_sums(factors) * (share_of_mean / factors.shape[-1])
-    return factors.__array_namespace__().maximum(factors, least)
 
 
 def _coordinate_descent(own: Array, cross: Array, gram: Array, unit_sums: bool) -> Array:
