@@ -12,7 +12,8 @@ def strongest_rival(weights: np.ndarray) -> np.ndarray:
     """For each entry, return the largest of the others in its row; 0 if there is no other."""
     if weights.shape[1] == 1:
         return np.zeros_like(weights)
-    second, first = np.sort(weights, axis=1)[:, -2:].T[:, :, None]
+    ascending = np.sort(weights, axis=1)
+    second, first = ascending[:, -2:-1], ascending[:, -1:]
     return np.where(weights == first, second, first)
 
 
