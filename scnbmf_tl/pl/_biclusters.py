@@ -16,6 +16,7 @@ from ._figure import finish, single_panel
 
 _MOST_COLUMNS = 400
 _MOST_NAMES = 50
+_NAME_POINTS = 6.5
 _COLOR_LIMIT = 2
 
 
@@ -78,10 +79,10 @@ def biclusters(
     corner = in_samples.sum(), min(in_genes.sum(), len(genes))
     panel.add_patch(Rectangle((0, 0), *corner, fill=False, linewidth=1.5, clip_on=False, zorder=3))
     if len(genes) <= _MOST_NAMES:
-        panel.set_yticks(np.arange(len(genes)) + 0.5, adata.var_names[genes], fontsize="x-small")
+        panel.set_yticks(np.arange(len(genes)) + 0.5, adata.var_names[genes], fontsize=_NAME_POINTS)
     if len(samples) <= _MOST_NAMES:
         places, names = np.arange(len(samples)) + 0.5, adata.obs_names[samples]
-        panel.set_xticks(places, names, fontsize="x-small", rotation=90)
+        panel.set_xticks(places, names, fontsize=_NAME_POINTS, rotation=90)
     panel.set(xlabel="samples, by usage", ylabel="genes, by loading")
     panel.set_title(f"factor {factor}: {in_genes.sum():,} genes × {in_samples.sum():,} samples")
     panel.grid(visible=False)

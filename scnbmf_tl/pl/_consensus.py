@@ -16,7 +16,7 @@ from .._adata.nmf_results import fitted_ranks, read_run_labels
 from .._adata.results import read_entry
 from .._core.nmf.consensus import Tree, average_linkage, consensus_matrix
 from ._figure import finish
-from ._tracks import Track, annotation_tracks, cluster_track, draw_legend, draw_tracks
+from ._tracks import TEXT_POINTS, Track, annotation_tracks, cluster_track, draw_legend, draw_tracks
 
 # Sizes in inches.
 _SMALL_SIDE, _LARGE_SIDE = 2.3, 5.0
@@ -24,6 +24,7 @@ _TREE, _TRACK, _TITLE, _GAP = 0.4, 0.13, 0.3, 0.2
 _CURVE_WIDTH, _CURVE_HEIGHT = 2.4, 1.6
 _INCHES_A_LETTER, _INCHES_A_LINE = 0.07, 0.18
 _MOST_NAMED_SAMPLES = 50
+_NAME_POINTS, _TITLE_POINTS = 7, 10
 
 
 def consensus(
@@ -85,26 +86,28 @@ def consensus(
         tree = average_linkage(matrix)
         tree_ax, track_ax, ax = page.panel(position)
         _draw_tree(tree_ax, tree)
-        tree_ax.set_title(f"k = {ranks[position]}", fontsize="medium", pad=3)
+        tree_ax.set_title(f"k = {ranks[position]}", fontsize=_TITLE_POINTS, pad=3)
         tracks, starts_row = [*annotations, clusters[position]], position % page.n_columns == 0
         draw_tracks(track_ax, tracks, used[tree.order], named=starts_row)
         image = ax.imshow(matrix[np.ix_(tree.order, tree.order)], cmap, vmin=0, vmax=1)
         image.set_interpolation_stage("data")  # colouring every pair first would need gigabytes
         ax.set(xticks=[], yticks=[])
         if named:
-            ax.set_yticks(range(len(used)), adata.obs_names[used[tree.order]], fontsize="x-small")
+            ax.set_yticks(
+                range(len(used)), adata.obs_names[used[tree.order]], fontsize=_NAME_POINTS
+            )
             ax.tick_params(length=0)
         heatmaps.append(ax)
 
     curve_ax, bar_ax, legend_ax = page.margin()
     _draw_curve(curve_ax, survey)
     bar = page.figure.colorbar(image, cax=bar_ax, orientation="horizontal", ticks=[0, 0.5, 1])
-    bar.set_label("share of runs together", fontsize="small")
+    bar.set_label("share of runs together", fontsize=TEXT_POINTS)
     draw_legend(legend_ax, legends, page.legend_rows)
     for ax in page.figure.axes:
         ax.grid(visible=False)  # scanpy's figure settings turn it on
     for ax in (curve_ax, bar_ax):
-        ax.tick_params(labelsize="small")
+        ax.tick_params(labelsize=TEXT_POINTS)
     return finish([*heatmaps, curve_ax], show=show, return_fig=return_fig)
 
 
@@ -183,9 +186,9 @@ def _draw_curve(ax: Axes, survey: Mapping[str, Any]) -> None:
     if suggested is not None:
         ax.axvline(suggested, color="#08519c", alpha=0.12, linewidth=10)
     verdict = "no rank suggested" if suggested is None else f"suggested rank: {suggested}"
-    ax.set_title(verdict, fontsize="medium", pad=3)
-    ax.set_xlabel("rank k", fontsize="small")
-    ax.set_ylabel("cophenetic coefficient", fontsize="small")
+    ax.set_title(verdict, fontsize=_TITLE_POINTS, pad=3)
+    ax.set_xlabel("rank k", fontsize=TEXT_POINTS)
+    ax.set_ylabel("cophenetic coefficient", fontsize=TEXT_POINTS)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(frameon=False, fontsize=TEXT_POINTS)

@@ -14,6 +14,8 @@ from matplotlib.patches import Patch
 
 from .._adata.inputs import read_column
 
+# Fixed, since the figure is laid out in inches and scanpy enlarges the default font.
+TEXT_POINTS = 8.5
 _MISSING = to_rgba("0.85")
 _MOST_LEGEND_ENTRIES = 20
 # Clusters have the first palette to themselves, so that no annotation looks like one of them.
@@ -63,7 +65,9 @@ def draw_tracks(ax: Axes, tracks: Sequence[Track], order: np.ndarray, *, named: 
     strips = np.stack([track.colors[order] for track in tracks])
     ax.imshow(strips, aspect="auto", interpolation="nearest")
     ax.hlines(np.arange(1, len(tracks)) - 0.5, -0.5, len(order) - 0.5, color="white", linewidth=1)
-    ax.set_yticks(range(len(tracks)), [track.name * named for track in tracks], fontsize="small")
+    ax.set_yticks(
+        range(len(tracks)), [track.name * named for track in tracks], fontsize=TEXT_POINTS
+    )
     ax.set_xticks([])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
@@ -86,7 +90,7 @@ def draw_legend(ax: Axes, tracks: Sequence[Track], n_rows: int) -> None:
         loc="upper left",
         ncols=-(-len(handles) // n_rows),
         frameon=False,
-        fontsize="small",
+        fontsize=TEXT_POINTS,
         handlelength=1,
         borderpad=0,
     )
