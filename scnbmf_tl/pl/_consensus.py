@@ -191,4 +191,6 @@ def _draw_curve(ax: Axes, survey: Mapping[str, Any]) -> None:
     ax.set_ylabel("cophenetic coefficient", fontsize=TEXT_POINTS)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, fontsize=TEXT_POINTS)
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom - 0.2 * (top - bottom), top)  # a strip for the legend, clear of both curves
+    ax.legend(frameon=False, fontsize=TEXT_POINTS, loc="lower left", ncols=2, borderpad=0)
