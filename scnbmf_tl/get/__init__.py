@@ -1,5 +1,7 @@
 """Tables and arrays from stored results."""
 
+from ._biclusters import biclusters
+from ._consensus import consensus_matrix
 from ._top_genes import top_genes
 
-__all__ = ["top_genes"]
+__all__ = ["biclusters", "consensus_matrix", "top_genes"]

@@ -1,6 +1,10 @@
 """Tools: each reads an AnnData, fits a model and writes the results back."""
 
+from ..pl import consensus as plot_consensus
+from ._biclusters import biclusters
+from ._consensus_rank import consensus_rank
 from ._dispersion import dispersion
 from ._nbmf import nbmf
+from ._nmf import nmf, nsnmf
 
-__all__ = ["dispersion", "nbmf"]
+__all__ = ["biclusters", "consensus_rank", "dispersion", "nbmf", "nmf", "nsnmf", "plot_consensus"]
