@@ -17,9 +17,11 @@ import numpy as np
 from scipy import sparse, stats
 
 from scnbmf_tl import metrics, tl
-from scnbmf_tl._core.compiled import compile_for, shapes_of
-from scnbmf_tl._core.device_blocks import pack_counts, plan_layout
+from scnbmf_tl._core.compiled import compile_for
+from scnbmf_tl._core.device_blocks import plan_layout
 from scnbmf_tl._core.nb import passes
+from scnbmf_tl._core.nb.likelihood import Noise
+from scnbmf_tl._core.sharding import place, resolve_mesh
 
 HEADLINE = ("brain", "zheng", "kang")
 
@@ -112,9 +114,8 @@ def speed(data: Path, device: str, peer: bool) -> None:
             adata.obsm["embedding"] = run.embedding
             ari = metrics.cluster_scores(adata, use_rep="embedding", n_fits=5)["ari"]
             share = explained(run, counts, counts, 1)
-            print(
-                f"{name:9} {method:12} {run.seconds:8.2f} {run.again:9.2f} {share:19.3f} {ari:12.3f}"
-            )
+            times = f"{run.seconds:8.2f} {run.again:9.2f}"
+            print(f"{name:9} {method:12} {times} {share:19.3f} {ari:12.3f}")
         if peer:
             ratios.append(runs["fastglmpca"].seconds / runs["ours"].seconds)
     if peer:
@@ -133,28 +134,27 @@ def held_out(data: Path, device: str, peer: bool) -> None:
 
 def one_pass(data: Path, device: str, peer: bool) -> None:
     """Compare a gradient pass with its three products at the best rate of a large square one."""
-    target, rng = jax.devices(device)[0], np.random.default_rng(0)
+    target, rng = resolve_mesh(device), np.random.default_rng(0)
     adata = harness.load(data, "kang")
     counts = sparse.csr_array(adata.X[:, adata.var["highly_variable"].to_numpy()])
     (n_cells, n_genes), n_columns = counts.shape, 21
     layout = plan_layout(n_cells, n_genes, target)
     cells, genes = (rng.random(s, "f") / 4 for s in ((n_cells, n_columns), (n_columns, n_genes)))
-    blocks = passes.Data(pack_counts(counts, layout, target), layout.stack(np.zeros(n_cells, "f")))
-    arguments = blocks, passes.Sides(layout.stack(cells), genes), np.ones(n_genes, "f")
+    blocks = passes.load(target, layout, counts, np.zeros(n_cells), np.zeros((n_cells, 0)))
+    values = place(target, (passes.Sides(layout.stack(cells), genes), Noise(np.ones(n_genes, "f"))))
     square = rng.random((2048, 2048) if device == "cpu" else (8192, 8192), "f")
 
     def median_seconds(function: Callable[..., Any], *arrays: Any) -> float:
-        arrays, program = (
-            jax.device_put(arrays, target),
-            compile_for(function, target, (), *shapes_of(arrays)),
-        )
+        program = compile_for(function, target, (), *arrays)
         times = [
             harness.timed(lambda: jax.block_until_ready(program(*arrays)))[0] for _ in range(21)
         ]
         return float(np.median(times))
 
-    seconds = median_seconds(passes.gradient, *arguments)
-    best = median_seconds(lambda x: jax.numpy.matmul(x, x, precision="highest"), square)
+    seconds = median_seconds(lambda *arrays: passes.gradient(target, *arrays), blocks, *values)
+    best = median_seconds(
+        lambda x: jax.numpy.matmul(x, x, precision="highest"), place(target, square)
+    )
     if device == "cpu":
         best = min(best, *(harness.timed(lambda: square @ square)[0] for _ in range(7)))
     rate = 2 * len(square) ** 3 / best

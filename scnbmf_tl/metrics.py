@@ -7,7 +7,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from ._adata.arguments import check_integer
-from ._adata.counts import read_groups
+from ._adata.design import read_groups
 
 __all__ = ["cluster_scores"]
 

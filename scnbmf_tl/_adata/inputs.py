@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,18 @@ class Default(Enum):
 
 
 MaskVar: TypeAlias = ArrayLike | str | Default | None
+# What to do about negative values, or a function that works it out. None allows them.
+Remedy: TypeAlias = str | Callable[[], str] | None
+
+_NOT_FINITE = "NaN or infinite"
+
+
+class Fault(NamedTuple):
+    """Values of one kind that can't be fitted."""
+
+    kind: str
+    number: int
+    first: str
 
 
 class Input(NamedTuple):
@@ -39,59 +51,103 @@ class Input(NamedTuple):
 
 
 def read_input(
-    adata: AnnData,
-    *,
-    layer: str | None,
-    mask_var: MaskVar,
-    if_negative: str | Callable[[], str] | None,
+    adata: AnnData, *, layer: str | None, mask_var: MaskVar, if_negative: Remedy
 ) -> Input:
-    """Read `X` or a layer.
-
-    `if_negative` is the remedy for negative values, or a function that finds it. None allows them.
-    """
+    """Read `X` or a layer that is in memory."""
     matrix, slot = read_matrix(adata, layer)
     mask = read_mask(adata, mask_var)
-    values = stored_values(matrix)
-    lowest, highest = values.min(initial=0), values.max(initial=0)
-    if not (np.isfinite(lowest) and np.isfinite(highest)):
-        found = _describe(adata, matrix, ~np.isfinite(values), "NaN or infinite")
-        raise ValueError(f"{slot} has {found}. Remove those cells or genes, or fill the values in.")
-    if if_negative is not None and lowest < 0:
-        found = _describe(adata, matrix, values < 0, "negative")
-        remedy = if_negative() if callable(if_negative) else if_negative
-        raise ValueError(f"{slot} has {found}. {remedy}")
+    faults = find_bad_values(adata, matrix, 0, allow_negative=if_negative is None)
+    refuse_bad_values(faults, slot, if_negative)
     return Input(matrix, slot, mask)
 
 
 def read_matrix(adata: AnnData, layer: str | None) -> tuple[Matrix, str]:
     """Return `X` or a layer in canonical form, and its name. The values aren't checked."""
+    stored, slot = locate_matrix(adata, layer)
+    if adata.isbacked or not is_in_memory(stored):
+        raise ValueError(
+            f"adata is backed or lazy, and this call needs {slot} in memory. Load it with "
+            "`adata = adata.to_memory()`."
+        )
+    return as_matrix(stored, slot), slot
+
+
+def locate_matrix(adata: AnnData, layer: str | None) -> tuple[Any, str]:
+    """Return `X` or a layer as it is stored, and its name."""
     if not isinstance(adata, AnnData):
         raise TypeError(
             f"Expected an AnnData, not {type(adata).__name__}. Wrap a cells x genes table with "
             "`anndata.AnnData(table)`."
         )
-    if adata.isbacked:
-        raise ValueError("adata is backed by a file. Load it with `adata = adata.to_memory()`.")
     if 0 in adata.shape:
         raise ValueError(
             f"adata is empty ({adata.n_obs} cells x {adata.n_vars} genes). Loosen the filters."
         )
     if layer is not None and layer not in layer_names(adata):
         raise KeyError(f"adata.layers has no {layer!r}. Its layers are {layer_names(adata)}.")
-    slot = "adata.X" if layer is None else f"adata.layers[{layer!r}]"
-    matrix = adata.X if layer is None else adata.layers[layer]
-    if matrix is None:
-        raise ValueError(f"adata.X is None. Pass one of {layer_names(adata)} as `layer`.")
-    if not (isinstance(matrix, np.ndarray) or sparse.issparse(matrix)):
-        raise TypeError(
-            f"{slot} is a {type(matrix).__module__}.{type(matrix).__name__}, not a NumPy or SciPy "
-            "matrix. Load it with `adata = adata.to_memory()`."
+    if adata.isbacked and adata.is_view:
+        raise ValueError(
+            "Results can't be written to a view of a backed AnnData. Pass the whole of it, or load "
+            "the view with `adata = adata.to_memory()`."
         )
-    if matrix.dtype.kind not in "buif":
-        raise TypeError(f"{slot} holds {matrix.dtype} values. Convert them to real numbers.")
-    if matrix.dtype == np.float16:
-        matrix = matrix.astype(np.float32)
-    return (np.asarray(matrix) if isinstance(matrix, np.ndarray) else _canonical(matrix)), slot
+    stored = adata.X if layer is None else adata.layers[layer]
+    if stored is None:
+        raise ValueError(f"adata.X is None. Pass one of {layer_names(adata)} as `layer`.")
+    return stored, "adata.X" if layer is None else f"adata.layers[{layer!r}]"
+
+
+def is_in_memory(stored: object) -> bool:
+    """Tell NumPy and SciPy matrices from those in a file or in a dask graph."""
+    return isinstance(stored, np.ndarray) or sparse.issparse(stored)
+
+
+def as_matrix(values: Any, slot: str) -> Matrix:
+    """Return a plain array, or CSR with sorted indices and no duplicate or zero entries."""
+    if not is_in_memory(values):
+        raise TypeError(
+            f"{slot} holds a {type(values).__module__}.{type(values).__name__}. Convert it to a "
+            "NumPy or SciPy matrix."
+        )
+    if values.dtype.kind not in "buif":
+        raise TypeError(f"{slot} holds {values.dtype} values. Convert them to real numbers.")
+    if values.dtype == np.float16:
+        values = values.astype(np.float32)
+    return np.asarray(values) if isinstance(values, np.ndarray) else _canonical(values)
+
+
+def find_bad_values(
+    adata: AnnData, block: Matrix, first_row: int, *, allow_negative: bool
+) -> list[Fault]:
+    """Look for values that can't be fitted in a block of rows."""
+    values = stored_values(block)
+    lowest, highest = values.min(initial=0), values.max(initial=0)
+    if not (np.isfinite(lowest) and np.isfinite(highest)):
+        kind, is_bad = _NOT_FINITE, ~np.isfinite(values)
+    elif lowest < 0 and not allow_negative:
+        kind, is_bad = "negative", values < 0
+    else:
+        return []
+    first = int(is_bad.argmax())
+    if isinstance(block, np.ndarray):
+        row, gene = divmod(first, adata.n_vars)
+    else:
+        row, gene = int(np.searchsorted(block.indptr, first, "right")) - 1, block.indices[first]
+    where = f"cell {adata.obs_names[first_row + row]!r}, gene {adata.var_names[gene]!r}"
+    return [Fault(kind, int(is_bad.sum()), where)]
+
+
+def refuse_bad_values(faults: list[Fault], slot: str, if_negative: Remedy) -> None:
+    """Raise if there are faults, saying how many of the worse kind and where the first is."""
+    if not faults:
+        return
+    faults = [fault for fault in faults if fault.kind == _NOT_FINITE] or faults
+    (kind, _, where), count = faults[0], sum(fault.number for fault in faults)
+    remedy: str | None = "Remove those cells or genes, or fill the values in."
+    if kind != _NOT_FINITE:
+        remedy = if_negative() if callable(if_negative) else if_negative
+    raise ValueError(
+        f"{slot} has {count:,} {kind} value{'s' * (count > 1)}, the first at {where}. {remedy}"
+    )
 
 
 def layer_names(adata: AnnData) -> list[str]:
@@ -102,7 +158,7 @@ def layer_names(adata: AnnData) -> list[str]:
 def read_mask(adata: AnnData, mask_var: MaskVar) -> np.ndarray:
     """Resolve `mask_var` as `sc.pp.pca` does."""
     if isinstance(mask_var, Default):
-        mask_var = mask_var.value if mask_var.value in adata.var else None
+        mask_var = mask_var.value if mask_var.value in adata.var.columns else None
     if mask_var is None:
         return np.ones(adata.n_vars, dtype=bool)
     name = "mask_var"
@@ -123,9 +179,10 @@ def read_mask(adata: AnnData, mask_var: MaskVar) -> np.ndarray:
 def read_column(adata: AnnData, axis: str, name: str) -> pd.Series:
     """Return a column of `obs` or `var`, or an error that lists the ones there are."""
     table = getattr(adata, axis)
-    if name not in table:
+    if name not in table.columns:
         raise KeyError(f"adata.{axis} has no column {name!r}. It has {list(table.columns)}.")
-    return table[name]
+    # A lazily read table gives an xarray.
+    return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
 
 
 def _canonical(matrix: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
@@ -138,16 +195,3 @@ def _canonical(matrix: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix
-
-
-def _describe(adata: AnnData, matrix: Matrix, is_bad: np.ndarray, kind: str) -> str:
-    first = int(is_bad.argmax())
-    if isinstance(matrix, np.ndarray):
-        cell, gene = divmod(first, adata.n_vars)
-    else:
-        cell, gene = int(np.searchsorted(matrix.indptr, first, "right")) - 1, matrix.indices[first]
-    count = int(is_bad.sum())
-    return (
-        f"{count:,} {kind} value{'s' * (count > 1)}, the first at cell "
-        f"{adata.obs_names[cell]!r}, gene {adata.var_names[gene]!r}"
-    )

@@ -9,8 +9,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
+
+from .inputs import read_column
 
 FORMAT_VERSION = 1
 _AXES = ("obsm", "varm", "obs", "var")
@@ -79,10 +80,11 @@ def write_results(adata: AnnData, *results: Result, copy: bool) -> AnnData | Non
                 getattr(target, axis)[name] = value
         for axis, names in earlier.get("slots", {}).items():
             for name in set(names) - set(getattr(result, axis)):
-                if name in getattr(target, axis):
+                if name in _names(target, axis):
                     del getattr(target, axis)[name]
         written = {axis: list(getattr(result, axis)) for axis in _AXES if getattr(result, axis)}
         target.uns[result.slots.key] = {
+            "n_genes": target.n_vars,  # by which a projection notices a later subset
             **result.uns,
             "method": result.slots.method,
             "format_version": FORMAT_VERSION,
@@ -94,9 +96,7 @@ def write_results(adata: AnnData, *results: Result, copy: bool) -> AnnData | Non
 def read_entry(adata: AnnData, key: str, methods: Collection[str]) -> Mapping[str, Any]:
     """Return the `uns` entry of a result of one of `methods`, or name the call that makes it."""
     if not (_is_result(adata, key) and adata.uns[key]["method"] in methods):
-        others = [
-            k for k in adata.uns if _is_result(adata, k) and adata.uns[k]["method"] in methods
-        ]
+        others = stored_keys(adata, methods)
         method = key if key in methods else next(iter(methods))
         raise KeyError(
             f"adata.uns[{key!r}] holds no result of {' or '.join(methods)}. Run "
@@ -107,7 +107,7 @@ def read_entry(adata: AnnData, key: str, methods: Collection[str]) -> Mapping[st
         raise ValueError(f"adata.uns[{key!r}] comes from a newer scnbmf_tl. Upgrade the package.")
     for axis, names in entry["slots"].items():
         for name in names:
-            if name not in getattr(adata, axis):
+            if name not in _names(adata, axis):
                 raise KeyError(
                     f"adata.{axis}[{str(name)!r}] has been removed since the fit. Run "
                     f"`scnbmf_tl.tl.{entry['method']}` again."
@@ -115,13 +115,24 @@ def read_entry(adata: AnnData, key: str, methods: Collection[str]) -> Mapping[st
     return entry
 
 
+def stored_keys(adata: AnnData, methods: Collection[str]) -> list[str]:
+    """List the keys of the results of `methods`."""
+    return [
+        key for key in adata.uns if _is_result(adata, key) and adata.uns[key]["method"] in methods
+    ]
+
+
 def read_fit(adata: AnnData, key: str, methods: Collection[str]) -> StoredFit:
     """Find a factorization. Its factors are the first `obsm` slot that it wrote."""
     entry = read_entry(adata, key, methods)
     slots = Slots(entry["method"], key, str(entry["slots"]["obsm"][0]))
-    used: pd.Series = adata.var[slots.column("used")]
+    used = read_column(adata, "var", slots.column("used"))
     factors, loadings = np.asarray(adata.obsm[slots.factors]), np.asarray(adata.varm[key])
     return StoredFit(slots, entry, factors, loadings, used.to_numpy(dtype=bool))
+
+
+def _names(adata: AnnData, axis: str) -> Collection[str]:
+    return getattr(adata, axis).columns if axis in ("obs", "var") else getattr(adata, axis)
 
 
 def _is_result(adata: AnnData, key: str) -> bool:

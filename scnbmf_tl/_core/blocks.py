@@ -44,5 +44,7 @@ def as_sparse(matrix: Matrix) -> sparse.csr_array:
     """Convert to CSR block by block, which needs far less memory than scipy's route by COO."""
     if not isinstance(matrix, np.ndarray):
         return matrix
+    if not len(matrix):
+        return sparse.csr_array(matrix)
     blocks = [sparse.csr_array(matrix[rows]) for rows in row_slices(*matrix.shape)]
     return sparse.vstack(blocks, format="csr")

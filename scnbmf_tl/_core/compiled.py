@@ -5,8 +5,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 import jax
+import numpy as np
+from jax.sharding import Mesh
 
-from .devices import Device
+from .sharding import by_rank
 
 # Searching for the best kernel of each product takes seconds, and cuBLAS's choice is as good.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -14,28 +16,35 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def shapes_of(arrays: Any) -> Any:
-    """Replace each array in a tree by its shape and type."""
-    return jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), arrays)
+def floats(*shape: int) -> jax.ShapeDtypeStruct:
+    """Describe a float32 array."""
+    return jax.ShapeDtypeStruct(shape, np.float32)
+
+
+def narrow(arrays: Any) -> Any:
+    """Cast a tree of host arrays to float32."""
+    return jax.tree.map(np.float32, arrays)
 
 
 def compile_for(
-    function: Callable[..., Any], device: Device, fixed: tuple[Any, ...], *shapes: Any
+    function: Callable[..., Any], mesh: Mesh, fixed: tuple[Any, ...], *examples: Any
 ) -> Callable[..., Any]:
-    """Compile `function(*fixed, *arrays)` for arrays of these shapes, in single precision."""
-    leaves, structure = jax.tree.flatten(shapes)
-    return _compile(function, device, fixed, structure, tuple(leaves))
+    """Compile `function(*fixed, *arrays)` in single precision, for arrays like `examples`."""
+    leaves, structure = jax.tree.flatten(examples)
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    return _compile(function, mesh, fixed, structure, shapes)
 
 
 @lru_cache(maxsize=48)
 def _compile(
     function: Callable[..., Any],
-    device: Device,
+    mesh: Mesh,
     fixed: tuple[Any, ...],
     structure: Any,
-    leaves: tuple[jax.ShapeDtypeStruct, ...],
+    shapes: tuple[jax.ShapeDtypeStruct, ...],
 ) -> Callable[..., Any]:
-    placement = jax.sharding.SingleDeviceSharding(device)
+    inputs, bound = structure.unflatten(shapes), partial(function, *fixed)
     with jax.enable_x64(False):
-        traced = jax.jit(partial(function, *fixed), in_shardings=placement, out_shardings=placement)
-        return traced.lower(*structure.unflatten(leaves)).compile(_OPTIONS.get(device.platform))
+        placements = by_rank(mesh, inputs), by_rank(mesh, jax.eval_shape(bound, *inputs))
+        placed = jax.jit(bound, in_shardings=placements[0], out_shardings=placements[1])
+        return placed.lower(*inputs).compile(_OPTIONS.get(mesh.devices.flat[0].platform))

@@ -1,14 +1,13 @@
 """Counts laid out for compiled code: a stack of equal row blocks, in as few bytes as possible."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from scipy import sparse
-
-from .devices import Device
 
 # A CPU wants a block's temporaries in its cache; an accelerator wants few, large launches.
 _CPU_BLOCK_ENTRIES = 2**20
@@ -44,35 +43,45 @@ class Layout(NamedTuple):
 class Scattered(NamedTuple):
     """Each block's non-zeros, with their positions in the flattened block."""
 
-    positions: jax.Array
-    values: jax.Array
+    positions: Any  # blocks x 1 x the most non-zeros of a block
+    values: Any
 
 
-CountBlocks: TypeAlias = jax.Array | Scattered
+CountBlocks: TypeAlias = np.ndarray | jax.Array | Scattered
 
 
-def plan_layout(n_cells: int, n_genes: int, device: Device) -> Layout:
+def plan_layout(n_cells: int, n_genes: int, mesh: Mesh) -> Layout:
     """Choose blocks that suit the device. Similar numbers of cells share a compiled program."""
-    if device.platform == "cpu":
-        rows = max(_CPU_BLOCK_ENTRIES // n_genes, _LEAST_ROWS)
-        n_blocks = BLOCKS_AT_ONCE * math.ceil(n_cells / (rows * BLOCKS_AT_ONCE))
+    if _is_cpu(mesh):
+        rows, at_once = max(_CPU_BLOCK_ENTRIES // n_genes, _LEAST_ROWS), BLOCKS_AT_ONCE * mesh.size
     else:
-        n_blocks = math.ceil(n_cells * n_genes / _ACCELERATOR_BLOCK_ENTRIES)
+        rows, at_once = max(_ACCELERATOR_BLOCK_ENTRIES // n_genes, 1), mesh.size
+    n_blocks = at_once * math.ceil(n_cells / (rows * at_once))
     return Layout(n_cells, n_blocks, _round_up(math.ceil(n_cells / n_blocks), steps=16))
 
 
-def pack_counts(counts: sparse.csr_array, layout: Layout, device: Device) -> CountBlocks:
-    """Put the counts on the device: as dense narrow integers if that is faster, else scattered."""
+def pack_counts(
+    counts: sparse.csr_array, layout: Layout, mesh: Mesh, like: CountBlocks | None = None
+) -> CountBlocks:
+    """Lay the counts out as dense narrow integers if that is faster, else scattered.
+
+    The result has the form of `like` if they fit in it, so that one program serves a whole stream.
+    """
     shape = (layout.n_blocks, layout.n_rows, counts.shape[1])
     narrow = np.min_scalar_type(math.ceil(counts.data.max(initial=0)))
+    if not (like is None or isinstance(like, Scattered)):
+        narrow = np.promote_types(narrow, like.dtype)
     blocks = (counts[block :: layout.n_blocks] for block in range(layout.n_blocks))
-    if device.platform == "cpu" and _fits_dense(counts, math.prod(shape), narrow):
+    if _is_cpu(mesh) and _fits_dense(counts, math.prod(shape), narrow):
         dense = _aligned_zeros(shape, narrow)
         for target, block in zip(dense, blocks, strict=True):
             target.reshape(-1)[_flat_positions(block)] = block.data
-        return jax.device_put(dense, device)
+        return dense
 
     width = _round_up(int(layout.stack(np.diff(counts.indptr)).sum(axis=1).max()), steps=8)
+    if isinstance(like, Scattered):
+        known = like.values.shape[2]
+        width = known if width <= known else width + width // 4
     # Padding lies past the block's end, where a scatter drops it.
     positions = _aligned_zeros((layout.n_blocks, width), np.dtype(np.int32))
     positions += np.arange(width, dtype=np.int32) + shape[1] * shape[2]
@@ -80,17 +89,27 @@ def pack_counts(counts: sparse.csr_array, layout: Layout, device: Device) -> Cou
     for index, block in enumerate(blocks):
         positions[index, : block.nnz] = _flat_positions(block)
         values[index, : block.nnz] = block.data
-    return jax.device_put(Scattered(positions, values), device)
+    return Scattered(positions[:, None], values[:, None])
 
 
 def expand(block: CountBlocks, like: jax.Array) -> jax.Array:
     """Inside compiled code, return one block's counts with the shape and type of `like`."""
     if not isinstance(block, Scattered):
-        return block.astype(like.dtype)
-    flat = jnp.zeros(like.size, like.dtype).at[block.positions]
-    values = block.values.astype(like.dtype)
-    filled = flat.set(values, indices_are_sorted=True, unique_indices=True, mode="drop")
+        return jnp.asarray(block, like.dtype)
+    flat = jnp.zeros(like.size, like.dtype).at[block.positions[0]]
+    values = block.values[0].astype(like.dtype)
+    filled = flat.set(
+        values,
+        indices_are_sorted=True,
+        unique_indices=True,
+        mode="drop",
+        wrap_negative_indices=False,
+    )
     return filled.reshape(like.shape)
+
+
+def _is_cpu(mesh: Mesh) -> bool:
+    return mesh.devices.flat[0].platform == "cpu"
 
 
 def _fits_dense(counts: sparse.csr_array, n_entries: int, narrow: np.dtype) -> bool:

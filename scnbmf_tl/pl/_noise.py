@@ -1,18 +1,21 @@
 """Plots of how well the negative binomial describes the noise."""
 
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._adata.inputs import read_input
+from .._adata.inputs import locate_matrix, read_column
 from .._adata.nb_results import read_nb_fit
-from .._adata.results import read_entry
+from .._adata.results import read_entry, read_fit
+from .._adata.stream import read_rows
 from .._core.blocks import row_slices, totals
 from ._figure import BLUE, GREY, RED, Drawn, finish, single_panel
 
 # Enough for each zero fraction to within about 0.01.
 _MOST_CELLS = 2000
-_DOTS = {"s": 5, "linewidths": 0, "alpha": 0.6, "rasterized": True}
+_DOTS: dict[str, Any] = {"linewidths": 0, "rasterized": True}
 
 
 def dispersion(
@@ -36,10 +39,10 @@ def dispersion(
     genes = adata.var[adata.var[f"{key}_used"]].sort_values(f"{key}_mean")
     means = genes[f"{key}_mean"]
     panel = single_panel(ax)
-    panel.scatter(means, genes[column], color=GREY, label="Gene", **_DOTS)
+    panel.scatter(means, genes[column], color=GREY, label="Gene", s=5, alpha=0.6, **_DOTS)
     if entry["params"].get("dispersion") != "given":
         # The trend follows a depth-adjusted abundance, so against the plain mean it is ragged.
-        bins = np.linspace(*np.log([means.min(), means.max()]), 40)
+        bins = np.linspace(np.log(means.min()), np.log(means.max()), 40)
         trend = genes[[f"{key}_mean", f"{column}_trend"]].groupby(np.digitize(np.log(means), bins))
         panel.plot(*trend.median().to_numpy().T, color=RED, label="Trend")
     panel.set(xscale="log", yscale="log", xlabel="Mean count", ylabel="Dispersion")
@@ -61,27 +64,32 @@ def zero_fraction(
     A Poisson with the same means is shown for contrast. Zeros are counted in `layer`, by default
     the one that was fitted, in at most 2,000 evenly spaced cells.
     """
-    fit = read_nb_fit(adata, key)
-    source = read_input(
-        adata,
-        layer=fit.stored.uns["params"].get("layer") if layer is None else layer,
-        mask_var=fit.stored.used,
-        if_negative="Scaling has removed the zeros. Pass the counts' layer as `layer`.",
-    )
-    genes, cells = np.flatnonzero(fit.stored.used), np.flatnonzero(fit.used_cells)
+    fit = read_fit(adata, key, ["nbmf"])
+    genes = np.flatnonzero(fit.used)
+    model = read_nb_fit(adata, fit, genes)
+    cells = np.flatnonzero(model.cells.used)
     cells = cells[np.linspace(0, len(cells) - 1, min(len(cells), _MOST_CELLS)).astype(int)]
-    observed = 1 - totals(source.matrix[cells][:, genes] != 0, axis=0) / len(cells)
-    expected = np.zeros((2, len(genes)))
+    stored, slot = locate_matrix(adata, fit.uns["params"].get("layer") if layer is None else layer)
+    values = read_rows(stored, cells, slot)[:, genes]
+    if values.min() < 0:
+        raise ValueError(f"Scaling has removed the zeros from {slot}. Pass the counts' `layer`.")
+    observed = 1 - totals(values != 0, axis=0) / len(cells)
+    (dispersions, dropout), expected = model.genes.noise, np.zeros((2, len(genes)))
     for rows in row_slices(len(cells), len(genes)):
-        means = fit.means(cells[rows], genes)
-        expected += np.exp(-means).sum(axis=0), fit.zero_probabilities(means, genes).sum(axis=0)
-    poisson, model = expected / len(cells)
+        means = model.means(cells[rows])
+        for row, exponent in zip(
+            expected, (means, np.log1p(dispersions * means) / dispersions), strict=True
+        ):
+            row += np.exp(-exponent).sum(axis=0) / len(cells)
+    poisson, fitted = expected
+    if dropout is not None:
+        fitted += dropout * (1 - fitted)
 
-    means = adata.var[fit.stored.slots.column("mean")].to_numpy()[genes]
+    means = read_column(adata, "var", fit.slots.column("mean")).to_numpy()[genes]
     panel = single_panel(ax)
-    panel.scatter(means, poisson, color=BLUE, label="Poisson", **_DOTS | {"alpha": 0.25})
-    panel.scatter(means, observed, color="black", label="Observed", **_DOTS | {"s": 9})
-    panel.scatter(means, model, color=RED, label="Fitted model", **_DOTS | {"s": 3})
+    panel.scatter(means, poisson, color=BLUE, label="Poisson", s=5, alpha=0.25, **_DOTS)
+    panel.scatter(means, observed, color="black", label="Observed", s=9, alpha=0.6, **_DOTS)
+    panel.scatter(means, fitted, color=RED, label="Fitted model", s=3, alpha=0.6, **_DOTS)
     panel.set(xscale="log", xlabel="Mean count", ylabel="Fraction of zeros", ylim=(-0.03, 1.03))
     legend = panel.legend(
         loc="lower center",

@@ -4,9 +4,11 @@ import numpy as np
 from anndata import AnnData
 
 from .._adata.arguments import check_integer
-from .._adata.counts import read_count_input, read_groups
+from .._adata.counts import scan_counts
+from .._adata.design import read_groups
 from .._adata.results import Result, name_slots, write_results
-from .._core.blocks import as_sparse, totals
+from .._adata.stream import open_source
+from .._core.blocks import as_sparse
 from .._core.gene_deviance import constant_share_deviance
 
 
@@ -28,7 +30,7 @@ def deviant_genes(
     Parameters
     ----------
     adata
-        Cells x genes, with raw counts.
+        Cells x genes, with raw counts. It may be backed or lazy.
     n_top_genes
         How many genes to select. Genes with no counts are never selected.
     layer
@@ -55,13 +57,19 @@ def deviant_genes(
         `params`.
     """
     n_top_genes = check_integer("n_top_genes", n_top_genes, least=1)
-    source = read_count_input(adata, layer=layer, mask_var=None, check_values=check_values)
+    source, everything = open_source(adata, layer, copy=copy), np.ones(adata.n_vars, bool)
+    if subset and adata.isbacked:
+        raise ValueError("Genes can't be dropped from a backed AnnData. Pass `subset=False`.")
     batches = np.zeros(adata.n_obs, int) if batch_key is None else read_groups(adata, batch_key)
-    expressed = np.flatnonzero(totals(source.matrix, axis=0))
+    found = scan_counts(
+        adata, source, everything, np.zeros(adata.n_obs, bool), check_values=check_values
+    )
+    expressed = np.flatnonzero(found.gene_totals)
     if not len(expressed):
         raise ValueError(f"{source.slot} holds only zeros. Pass the `layer` that has the counts.")
 
-    deviance = constant_share_deviance(as_sparse(source.matrix), batches)
+    blocks = ((as_sparse(block), batches[rows]) for rows, block in source.blocks())
+    deviance = constant_share_deviance(blocks, batches.max() + 1, adata.n_vars)
     selected = np.zeros(adata.n_vars, dtype=bool)
     selected[expressed[np.argsort(-deviance[expressed], kind="stable")[:n_top_genes]]] = True
     result = Result(

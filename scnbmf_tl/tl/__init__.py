@@ -6,5 +6,15 @@ from ._consensus_rank import consensus_rank
 from ._dispersion import dispersion
 from ._nbmf import nbmf
 from ._nmf import nmf, nsnmf
+from ._project import project
 
-__all__ = ["biclusters", "consensus_rank", "dispersion", "nbmf", "nmf", "nsnmf", "plot_consensus"]
+__all__ = [
+    "biclusters",
+    "consensus_rank",
+    "dispersion",
+    "nbmf",
+    "nmf",
+    "nsnmf",
+    "plot_consensus",
+    "project",
+]

@@ -4,9 +4,11 @@ import numpy as np
 from anndata import AnnData
 
 from .._adata.arguments import check_choice
-from .._adata.counts import read_counts, read_groups
+from .._adata.counts import read_counts
+from .._adata.design import read_groups
 from .._adata.inputs import Default, MaskVar
 from .._adata.results import Result, name_slots, spread, write_results
+from .._adata.stream import MAX_CELLS, choose_sample, open_source
 from .._core.nb.dispersion import METHODS, Method, estimate_dispersion
 
 
@@ -24,12 +26,13 @@ def dispersion(
 ) -> AnnData | None:
     """Estimate each gene's negative binomial dispersion, in the style of edgeR.
 
-    A dispersion φ means that variance = mean + φ x mean². None is estimated below 0.01.
+    A dispersion φ means that variance = mean + φ x mean². None is estimated below 0.01. Of
+    more than 100,000 cells, that many are taken at random.
 
     Parameters
     ----------
     adata
-        Cells x genes, with raw counts.
+        Cells x genes, with raw counts. It may be backed or lazy.
     method
         `"ql"` shrinks each gene's quasi-likelihood variance towards the trend, and is steady for
         rare genes. `"tagwise"` is edgeR's weighted likelihood estimate. `"trended"` depends only
@@ -69,18 +72,21 @@ def dispersion(
     slots = name_slots("dispersion", "nb_dispersion" if key_added is None else key_added)
     counts = read_counts(
         adata,
-        layer=layer,
+        open_source(adata, layer, copy=copy),
         mask_var=mask_var,
         size_factor_key=size_factor_key,
         check_values=check_values,
+        wanted=choose_sample(adata.n_obs, MAX_CELLS, seed=0),
     )
-    groups = None if groupby is None else read_groups(adata, groupby)[counts.cells]
+    groups = None if groupby is None else read_groups(adata, groupby)[counts.sampled]
     if groups is not None and np.bincount(groups).max() == 1:
         raise ValueError(
             f"adata.obs[{groupby!r}] puts every cell in a group of its own, which leaves no "
             "variation to measure. Pass a column of categories as `groupby`."
         )
-    found = estimate_dispersion(counts.matrix, counts.library_sizes, method=method, groups=groups)
+    found = estimate_dispersion(
+        counts.matrix, counts.library_sizes[counts.sampled], method=method, groups=groups
+    )
     params = {
         "method": method,
         "groupby": groupby,
@@ -93,7 +99,7 @@ def dispersion(
         var={
             slots.key: spread(found.values, counts.genes),
             slots.column("trend"): spread(found.trend, counts.genes),
-            slots.column("mean"): spread(found.means, counts.genes),
+            slots.column("mean"): counts.means * counts.genes,
             slots.column("used"): counts.genes,
         },
     )

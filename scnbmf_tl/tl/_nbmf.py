@@ -1,5 +1,8 @@
 """The negative binomial factorization."""
 
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,16 +12,29 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from .._adata.arguments import check_choice, check_integer, check_n_comps, check_number
-from .._adata.counts import Counts, read_counts
+from .._adata.counts import Counts, count_blocks, read_counts
+from .._adata.design import (
+    as_names,
+    check_independent,
+    encode,
+    find_terms,
+    read_gene_covariates,
+    read_groups,
+)
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
-from .._adata.results import Result, Slots, name_slots, spread, write_results
-from .._core.devices import Device, resolve_device
+from .._adata.nb_results import Placed, describe_fit, nb_result
+from .._adata.results import name_slots, spread, write_results
+from .._adata.stream import MAX_CELLS, choose_sample, open_source
 from .._core.nb.descent import as_optimizer
 from .._core.nb.dispersion import METHODS, Method
 from .._core.nb.fit import Fit, Model, fit_nb
+from .._core.nb.projection import project_nb
 from .._core.nb.solver import Controls
+from .._core.sharding import Devices, Hosts, resolve_mesh
 
+# However small a batch's share of the sample, this many of its cells are in it.
+_LEAST_CELLS_PER_LEVEL = 50
 _MOST_DISPERSION = 1e6
 
 
@@ -29,17 +45,23 @@ def nbmf(
     layer: str | None = None,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     size_factor_key: str | None = None,
+    batch_key: str | None = None,
+    covariate_keys: str | Sequence[str] | None = None,
+    gene_covariate_keys: str | Sequence[str] | None = None,
     dispersion: Method | ArrayLike = "ql",
     refit_dispersion: bool = True,
+    zero_inflated: bool = False,
     l1: float = 0.0,
     ridge: float | None = None,
     optimizer: Any = None,
     learning_rate: float = 1.0,
     max_iter: int = 500,
     tol: float = 0.02,
+    max_cells: int | None = MAX_CELLS,
+    checkpoint: str | PathLike[str] | None = None,
     check_values: bool = True,
     random_state: int = 0,
-    device: str | Device | None = None,
+    device: Devices = None,
     progress: bool | None = None,
     key_added: str | None = None,
     copy: bool = False,
@@ -52,7 +74,7 @@ def nbmf(
     Parameters
     ----------
     adata
-        Cells x genes, with raw counts.
+        Cells x genes, with raw counts. It may be backed or lazy.
     n_comps
         How many factors. Those that the data don't support shrink towards zero.
     layer
@@ -62,15 +84,24 @@ def nbmf(
         `var["highly_variable"]`, if there is one.
     size_factor_key
         A column of `obs` in proportion to each cell's depth. By default, its total over all genes.
+    batch_key
+        A column of `obs` with each cell's batch. Every gene gets an effect for each batch, which
+        the factors then needn't explain.
+    covariate_keys
+        More columns of `obs` to allow for: categories, or numbers with a linear effect.
+    gene_covariate_keys
+        Numeric columns of `var`, such as GC content or log length. Every cell gets a coefficient.
     dispersion
         `"ql"`, `"tagwise"`, `"trended"` or `"common"`, as in `tl.dispersion`. Or values to hold
         fixed: a number (0 gives the Poisson), or one for each of `adata`'s or of the chosen genes.
     refit_dispersion
         Re-estimate dispersions about the fitted means. Otherwise the differences between cell types
         count as noise.
+    zero_inflated
+        Give each gene a chance of a zero whatever its mean. The gene covariates inform it.
     l1
-        The LASSO's weight on the loadings, per unit of their factor's spread. Above 0 it gives exact
-        zeros, and the factors aren't rotated. Try 1 to 100.
+        The LASSO's weight on the loadings, per unit of their factor's spread. Above 0 it gives
+        exact zeros, and the factors aren't rotated. Try 1 to 100.
     ridge
         By default each value's shrinkage is learnt from the data. A number puts that one ridge on
         factors and loadings instead.
@@ -83,12 +114,18 @@ def nbmf(
     tol
         Stop once a round of 8 steps changes the loss by less than this share of all that has been
         gained, and the gradient promises no more than that.
+    max_cells
+        Of more cells than this, a random sample is fitted, and all are then placed as `tl.project`
+        does, block by block. None fits all at once.
+    checkpoint
+        A folder in which to save progress. The same call resumes from there after a kill.
     check_values
         Refuse values that look normalised or log-transformed.
     random_state
         Seeds the start.
     device
-        `"cpu"`, `"gpu"`, `"gpu:1"`, `"tpu"` or a JAX device. By default JAX's best.
+        `"cpu"`, `"gpu"`, `"gpu:1"`, `"tpu"` or a JAX device; by default JAX's best. A list or a
+        mesh spreads the cells over its devices.
     progress
         Whether to show a progress bar. By default it appears after a few seconds.
     key_added
@@ -107,76 +144,133 @@ def nbmf(
     `var["nbmf_intercept"]`, `var["nbmf_dispersion"]`, `var["nbmf_dispersion_trend"]`
         Each gene's intercept and dispersion, and the typical dispersion at its abundance.
     `var["nbmf_mean"]`
-        The mean count.
+        The mean count, of unused genes too.
+    `varm["nbmf_coefficients"]`
+        With batches or covariates: a column for each row of `uns["nbmf"]["terms"]`.
+    `obsm["nbmf_gene_covariates"]`, `varm["nbmf_gene_covariates"]`
+        With gene covariates: the cells' coefficients, and the standardised covariates.
+    `var["nbmf_dropout"]`
+        With zero inflation: each gene's rate.
+    `varm["nbmf_uncertainty"]`
+        What `tl.project` needs to shrink new cells as these were.
     `obs["nbmf_used"]`, `var["nbmf_used"]`
         Which cells and genes were fitted.
     `uns["nbmf"]`
         `params`, `converged`, `n_iter`, the `loss` after `loss_steps` steps, `log_likelihood`,
-        `deviance`, `null_deviance`, and each factor's share of that in `deviance_explained`.
+        `deviance`, `null_deviance`, and each factor's share of that in `deviance_explained`. These
+        describe the `n_fitted_cells`.
     """
     slots = name_slots("nbmf", key_added)
-    numbers: dict[str, Any] = {
+    params: dict[str, Any] = {
+        "layer": layer,
+        "size_factor_key": size_factor_key,
+        "batch_key": batch_key,
+        "covariate_keys": as_names("covariate_keys", covariate_keys),
+        "gene_covariate_keys": as_names("gene_covariate_keys", gene_covariate_keys),
+        "dispersion": dispersion if isinstance(dispersion, str) else "given",
+        "refit_dispersion": bool(refit_dispersion) and isinstance(dispersion, str),
+        "zero_inflated": bool(zero_inflated),
         "l1": check_number("l1", l1),
         "ridge": None if ridge is None else check_number("ridge", ridge),
+        "optimizer": "adam" if optimizer is None else "given",
         "learning_rate": check_number("learning_rate", learning_rate, positive=True),
         "max_iter": check_integer("max_iter", max_iter, least=1),
         "tol": check_number("tol", tol),
+        "max_cells": None if max_cells is None else check_integer("max_cells", max_cells, least=2),
         "random_state": check_integer("random_state", random_state, least=0),
+        "n_comps": check_integer("n_comps", n_comps, least=1),
     }
-    chosen_optimizer, chosen_device = as_optimizer(optimizer), resolve_device(device)
+    if isinstance(dispersion, str):
+        check_choice("dispersion", dispersion, METHODS)
+    chosen_optimizer, mesh = as_optimizer(optimizer), resolve_mesh(device)
+    source = open_source(adata, layer, copy=copy, hosts=Hosts.of(mesh))
     counts = read_counts(
         adata,
-        layer=layer,
+        source,
         mask_var=mask_var,
         size_factor_key=size_factor_key,
         check_values=check_values,
+        wanted=_choose_cells(adata, params),
     )
+    terms = find_terms(adata, batch_key, params["covariate_keys"], counts.cells)
+    design = encode(
+        adata, terms, read_gene_covariates(adata, params["gene_covariate_keys"], counts.genes)
+    )
+    check_independent(design.of_cells(counts.sampled), terms)
     model = Model(
         check_n_comps(n_comps, *counts.matrix.shape),
         _read_dispersion(adata, dispersion, counts),
-        refit_dispersion,
-        numbers["ridge"],
-        numbers["l1"],
+        *(params[name] for name in ("refit_dispersion", "zero_inflated", "ridge", "l1")),
     )
+    folder = None if checkpoint is None else Path(checkpoint)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+
     with progress_bar("nbmf", progress, unit=" steps") as advance:
-        controls = Controls(chosen_optimizer, learning_rate, max_iter, tol, advance)
         fit = fit_nb(
             counts.matrix,
-            counts.library_sizes,
+            counts.library_sizes[counts.sampled],
+            design.of_cells(counts.sampled),
             model,
-            controls,
+            Controls(chosen_optimizer, learning_rate, max_iter, tol, advance, folder),
             seed=random_state,
-            device=chosen_device,
+            mesh=mesh,
         )
+    _warn_of_outcome(fit, params)
+    n_cells = int(counts.cells.sum())
+    if len(counts.sampled) == n_cells:
+        values = spread(fit.cells, counts.cells)
+    else:
+        with progress_bar("placing cells", progress, unit=" cells", total=n_cells) as advance:
+            values = project_nb(
+                count_blocks(source, counts.cells, counts.genes),
+                counts.library_sizes,
+                design,
+                fit.genes,
+                mesh,
+                most_cells=source.most_rows,
+                advance=advance,
+                checkpoints=folder,
+            ).cells
+    entry = describe_fit(fit, counts, terms, params)
+    per_gene = {"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)}
+    placed = Placed(values, counts.library_sizes, counts.cells)
+    return write_results(
+        adata, nb_result(slots, entry, placed, fit.genes, counts.genes, per_gene), copy=copy
+    )
+
+
+def _choose_cells(adata: AnnData, params: dict[str, Any]) -> np.ndarray:
+    """Mark the cells to fit: a random sample, with some of every batch."""
+    wanted = choose_sample(adata.n_obs, params["max_cells"], params["random_state"])
+    terms = find_terms(adata, params["batch_key"], params["covariate_keys"], np.ones_like(wanted))
+    for name in terms["column"][~terms["continuous"]].unique():
+        groups = pd.Series(read_groups(adata, name))
+        is_small = np.bincount(groups, wanted)[groups] < _LEAST_CELLS_PER_LEVEL
+        wanted |= is_small & (groups.groupby(groups).cumcount() < _LEAST_CELLS_PER_LEVEL).to_numpy()
+    return wanted
+
+
+def _warn_of_outcome(fit: Fit, params: dict[str, Any]) -> None:
     if not fit.history.converged:
         warn(
-            f"nbmf hadn't converged after max_iter={max_iter} steps. Raise `max_iter`; "
+            f"nbmf hadn't converged after max_iter={params['max_iter']} steps. Raise `max_iter`; "
             "`scnbmf_tl.pl.convergence` shows how far it got.",
             ConvergenceWarning,
         )
-    elif not fit.loadings.any():
-        remedy = "Lower `l1` or `ridge`." if l1 or ridge else "These genes show no structure."
+    elif not fit.genes.loadings.any():
+        penalised = params["l1"] or params["ridge"]
+        remedy = "Lower `l1` or `ridge`." if penalised else "These genes show no structure."
         warn(f"No factor improves on the intercepts alone, so all are zero. {remedy}")
-    params = {
-        "n_comps": model.n_comps,
-        "layer": layer,
-        "size_factor_key": size_factor_key,
-        "dispersion": dispersion if isinstance(dispersion, str) else "given",
-        "refit_dispersion": bool(refit_dispersion) and isinstance(dispersion, str),
-        "optimizer": "adam" if optimizer is None else "given",
-        **numbers,
-    }
-    return write_results(adata, _result(slots, counts, fit, params), copy=copy)
 
 
 def _read_dispersion(adata: AnnData, dispersion: Any, counts: Counts) -> Method | np.ndarray:
     """Return the method, or the given dispersion of each used gene."""
     if isinstance(dispersion, str):
-        check_choice("dispersion", dispersion, METHODS)
         return dispersion  # type: ignore[return-value]
-    if isinstance(dispersion, pd.Series) and not dispersion.index.equals(adata.var_names):
-        if not isinstance(dispersion.index, pd.RangeIndex):
-            dispersion = dispersion.reindex(adata.var_names)
+    is_named = isinstance(dispersion, pd.Series) and not isinstance(dispersion.index, pd.RangeIndex)
+    if is_named and not dispersion.index.equals(adata.var_names):
+        dispersion = dispersion.reindex(adata.var_names)
     values = np.asarray(dispersion)
     n_chosen = int(counts.chosen.sum())
     if values.dtype.kind not in "uif" or values.shape not in ((), (adata.n_vars,), (n_chosen,)):
@@ -188,40 +282,7 @@ def _read_dispersion(adata: AnnData, dispersion: Any, counts: Counts) -> Method 
     values = np.broadcast_to(values, genes.shape)[genes].astype(np.float64)
     if (bad := ~((values >= 0) & (values <= _MOST_DISPERSION))).any():
         raise ValueError(
-            f"`dispersion` must lie between 0 and {_MOST_DISPERSION:g}, but is {values[bad][0]} for "
-            f"gene {adata.var_names[counts.genes][bad][0]!r}. Variance = mean + dispersion x mean²."
+            f"`dispersion` must lie between 0 and {_MOST_DISPERSION:g}, but is {values[bad][0]} "
+            f"for gene {adata.var_names[counts.genes][bad][0]!r}."
         )
     return values
-
-
-def _result(slots: Slots, counts: Counts, fit: Fit, params: dict[str, Any]) -> Result:
-    per_gene = {
-        "intercept": fit.intercepts,
-        "dispersion": fit.dispersions,
-        "dispersion_trend": fit.trend,
-        "mean": fit.means,
-    }
-    return Result(
-        slots,
-        obsm={slots.factors: spread(fit.factors, counts.cells)},
-        varm={slots.key: spread(fit.loadings, counts.genes)},
-        obs={
-            slots.column("offset"): spread(np.log(counts.library_sizes), counts.cells),
-            slots.column("used"): counts.cells,
-        },
-        var={
-            **{slots.column(name): spread(row, counts.genes) for name, row in per_gene.items()},
-            slots.column("used"): counts.genes,
-        },
-        uns={
-            "params": params,
-            "converged": fit.history.converged,
-            "n_iter": fit.history.n_iter,
-            "loss": fit.history.losses,
-            "loss_steps": fit.history.steps,
-            "log_likelihood": fit.log_likelihood,
-            "deviance": fit.deviance,
-            "null_deviance": fit.null_deviance,
-            "deviance_explained": fit.shares,
-        },
-    )

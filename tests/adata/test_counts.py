@@ -4,12 +4,15 @@ import scanpy as sc
 from scipy import sparse
 
 from scnbmf_tl._adata.counts import read_counts
+from scnbmf_tl._adata.stream import open_source
 from scnbmf_tl.datasets import simulate
 
 
-def read(adata, **options):
-    defaults = {"layer": None, "mask_var": None, "size_factor_key": None, "check_values": True}
-    return read_counts(adata, **defaults | options)
+def read(adata, layer=None, **options):
+    defaults = {"mask_var": None, "size_factor_key": None, "check_values": True}
+    return read_counts(
+        adata, open_source(adata, layer), wanted=np.ones(adata.n_obs, bool), **defaults | options
+    )
 
 
 @pytest.fixture
@@ -50,7 +53,7 @@ def test_empty_genes_and_cells_are_left_out_with_one_warning(adata):
     assert list(np.flatnonzero(~counts.cells)) == [0, 79]
     assert list(np.flatnonzero(~counts.genes)) == [3, 7, *range(50, 60)]
     np.testing.assert_array_equal(counts.matrix.toarray(), dense[counts.cells][:, counts.genes])
-    np.testing.assert_array_equal(counts.library_sizes, adata.obs["depth"][1:79])
+    np.testing.assert_array_equal(counts.library_sizes[counts.cells], adata.obs["depth"][1:79])
     np.testing.assert_array_equal(adata.X.toarray(), dense)
 
 
@@ -84,7 +87,7 @@ def test_error_names_the_layer_with_counts(adata, scaled):
     for layer in (None, "counts"):
         with pytest.raises(ValueError, match=r"holds counts: pass `layer='umi'`\."):
             read(adata, layer=layer)
-    assert read(adata, layer="umi").slot == "adata.layers['umi']"
+    assert read(adata, layer="umi").matrix.sum() == adata.layers["umi"].sum()
 
 
 def test_error_points_back_to_x(adata):

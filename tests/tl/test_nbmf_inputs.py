@@ -1,7 +1,6 @@
 """Bad values, containers, and what is stored."""
 
 import anndata as ad
-import dask.array
 import jax
 import numpy as np
 import optax
@@ -119,14 +118,6 @@ def test_a_view_is_fitted_and_its_parent_left_alone(counts, fitted):
     np.testing.assert_allclose(view.obsm["X_nbmf"], fitted.obsm["X_nbmf"], atol=1e-4)
     assert slots(view) == slots(fitted)
     assert "nbmf" not in counts.uns
-
-
-def test_backed_and_dask_are_refused_with_the_remedy(counts, tmp_path):
-    counts.write_h5ad(tmp_path / "counts.h5ad")
-    counts.X = dask.array.from_array(dense(counts.X))
-    for adata in (ad.read_h5ad(tmp_path / "counts.h5ad", backed="r"), counts):
-        with pytest.raises((TypeError, ValueError), match="to_memory"):
-            snb.tl.nbmf(adata, 4)
 
 
 @pytest.mark.parametrize("form", ["h5ad", "zarr"])

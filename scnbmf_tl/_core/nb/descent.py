@@ -1,12 +1,15 @@
-"""A round of optimiser steps at fixed dispersions and penalties, as one compiled program."""
+"""A round of optimiser steps at fixed noise and penalties, as one compiled program."""
 
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from jax.sharding import Mesh
 
 from . import passes
+from .likelihood import Noise
 from .passes import Data, Sides
 
 Optimizer: TypeAlias = optax.GradientTransformation
@@ -20,11 +23,11 @@ ADAM = optax.adam(1.0, b1=0.7, b2=0.9)
 class Objective(NamedTuple):
     """The negative log-likelihood + ridge x value² / 2 + lasso x |value|, and its geometry."""
 
-    dispersions: Any
+    noise: Noise
     ridge: Sides  # per column for cells, per value for genes
     cell_ridge: Any  # added to it for each of the cells' values ...
     cell_ridge_weight: Any  # ... this many times
-    lasso: Any  # columns x 1, on the gene side; None if there is none
+    lasso: Any  # rows x 1, on the gene side; None if there is none
     variances: Sides  # the inverse curvature in each value; zero holds the value fixed
     spreads: Sides  # how far values typically lie from zero
 
@@ -45,7 +48,7 @@ def as_optimizer(optimizer: object) -> Optimizer:
     made = optimizer(1.0) if callable(optimizer) else optimizer
     if not isinstance(made, optax.GradientTransformation):
         raise TypeError(
-            f"`optimizer` must be an optax optimiser such as `optax.adagrad(1.0)`, not {optimizer!r}."
+            f"`optimizer` must be an optax optimiser, like `optax.adagrad(1.0)`, not {optimizer!r}."
         )
     probe = Sides(*[jax.ShapeDtypeStruct((2, 2), jnp.float32)] * 2)
     try:
@@ -58,7 +61,15 @@ def as_optimizer(optimizer: object) -> Optimizer:
     return made
 
 
+def fingerprint(optimizer: Optimizer) -> np.ndarray:
+    """Return two steps on a toy problem, which tell optimisers apart across processes."""
+    values = Sides(*[np.full((2, 2), 0.5, np.float32)] * 2)
+    first, state = optimizer.update(values, optimizer.init(values), values)
+    return np.array([first, optimizer.update(first, state, values)[0]])
+
+
 def descend(
+    mesh: Mesh,
     optimizer: Optimizer,
     data: Data,
     objective: Objective,
@@ -79,7 +90,7 @@ def descend(
 
     def step(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         values, state, first, _ = carry
-        slopes = passes.gradient(data, values, objective.dispersions)
+        slopes = passes.gradient(mesh, data, values, objective.noise)
         slopes = jax.tree.map(lambda g, r, x: g + r * x, slopes, ridge, values)
         if objective.lasso is not None:
             genes, is_zero = _proximal(slopes.genes, values.genes, variances.genes, objective.lasso)

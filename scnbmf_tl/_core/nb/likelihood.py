@@ -4,7 +4,7 @@ It is split as `saturated(counts) - deviance / 2`. The first part has the gamma 
 the means, so compiled code needs only the second.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,27 +17,49 @@ POISSON_DISPERSION = 1e-12
 _LEAST_MEAN = 1e-18
 
 
-class Misfit(NamedTuple):
-    """Half the deviance, and its first two derivatives in the log dispersion."""
+class Noise(NamedTuple):
+    """How each gene's counts scatter about their means."""
 
-    value: jax.Array
-    slope: jax.Array
-    curvature: jax.Array
+    dispersions: Any
+    dropout: Any = None  # the chance of a zero whatever the mean; None without zero inflation
 
 
-def gradient(counts: jax.Array, means: jax.Array, dispersions: jax.Array) -> jax.Array:
+class Terms(NamedTuple):
+    """Half the deviance, and what is needed to refit the noise."""
+
+    misfit: Any
+    slope: Any  # of the misfit, in the log dispersion
+    bend: Any  # the second derivative is -(slope + bend)
+    excess_information: Any  # the information, times the variance's share beyond the Poisson's
+    dropout_score: Any = None
+    dropout_information: Any = None
+    dropout_with_mean: Any = None  # the information that it shares with the log mean ...
+    dropout_with_dispersion: Any = None  # ... and with the log dispersion
+
+
+def count_terms(noise: Noise) -> int:
+    """Return how many of the `Terms` this noise has."""
+    return len(Terms._fields) - (len(Terms._field_defaults) if noise.dropout is None else 0)
+
+
+def gradient(counts: jax.Array, means: jax.Array, noise: Noise) -> jax.Array:
     """Return the derivative of the negative log-likelihood in the log mean."""
-    return (means - counts) / (1 + dispersions * means)
+    slopes = (means - counts) / (1 + noise.dispersions * means)
+    if noise.dropout is None:
+        return slopes
+    zero = jnp.exp(-jnp.log1p(noise.dispersions * means) / noise.dispersions)
+    return slopes * _not_dropped(counts, zero, noise.dropout)
 
 
-def information(means: jax.Array, dispersions: jax.Array) -> jax.Array:
+def information(means: jax.Array, noise: Noise) -> jax.Array:
     """Return the expected second derivative of the negative log-likelihood in the log mean."""
-    return means / (1 + dispersions * means)
+    weights = means / (1 + noise.dispersions * means)
+    return weights if noise.dropout is None else weights * (1 - noise.dropout)
 
 
-def misfit(counts: jax.Array, means: jax.Array, dispersions: jax.Array) -> Misfit:
-    """Return the log-likelihood that is lost by having `means` rather than the counts as means."""
-    sizes = 1 / dispersions
+def assess(counts: jax.Array, means: jax.Array, noise: Noise) -> tuple[jax.Array, Terms]:
+    """Return each entry's information and terms."""
+    sizes, weights = 1 / noise.dispersions, information(means, noise)
     means = means + _LEAST_MEAN
     error = counts - means
     low, high = jnp.minimum(counts, means), jnp.maximum(counts, means)
@@ -46,8 +68,40 @@ def misfit(counts: jax.Array, means: jax.Array, dispersions: jax.Array) -> Misfi
     size_term = sign * sizes * jnp.log1p(jnp.abs(error) / (low + sizes))
     count_term = sign * counts * jnp.log1p(gap / (jnp.where(counts > 0, low, 1) * (high + sizes)))
     residual = error * sizes / (means + sizes)
-    slope = size_term - residual
-    return Misfit(count_term - size_term, slope, -slope - residual**2 / (counts + sizes))
+    terms = Terms(
+        count_term - size_term,
+        size_term - residual,
+        residual**2 / (counts + sizes),
+        noise.dispersions * weights**2,
+    )
+    return weights, terms if noise.dropout is None else _inflate(
+        counts, residual, terms, noise.dropout
+    )
+
+
+def _inflate(counts: jax.Array, residual: jax.Array, terms: Terms, dropout: jax.Array) -> Terms:
+    is_zero = counts == 0
+    zero = jnp.exp(-terms.misfit)  # the negative binomial's chance of it, where the count is zero
+    kept = _not_dropped(counts, zero, dropout)
+    chance = jnp.where(is_zero, dropout + (1 - dropout) * zero, 1 - dropout)
+    score = jnp.where(is_zero, 1 - zero, -1) / chance
+    shared = jnp.where(is_zero, zero / chance**2, 0)
+    return Terms(
+        jnp.where(is_zero, 0, terms.misfit) - jnp.log(chance),
+        kept * terms.slope,
+        kept * (terms.bend + (1 - kept) * terms.slope**2),
+        terms.excess_information / (1 - dropout),
+        score,
+        score**2,
+        shared * residual,
+        -shared * terms.slope,
+    )
+
+
+def _not_dropped(counts: jax.Array, zero: jax.Array, dropout: jax.Array) -> jax.Array:
+    """Return the chance that an entry is a real count, given its value."""
+    real = (1 - dropout) * zero
+    return jnp.where(counts > 0, 1, real / (dropout + real))
 
 
 def saturated(counts: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
@@ -60,7 +114,7 @@ def saturated(counts: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
 
 
 def _stirling_error(x: np.ndarray) -> np.ndarray:
-    """Return what Stirling's formula misses of log Γ(x). Differences of log Γ itself lose digits."""
+    """Return what Stirling's formula misses of log Γ(x), whose differences would lose digits."""
     small, large = np.minimum(x, 100), np.maximum(x, 100)
     direct = gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * np.pi) / 2
     return np.where(x < 100, direct, (1 - 1 / (30 * large**2)) / (12 * large))

@@ -1,8 +1,4 @@
-"""The two passes over the counts: the gradient, and the occasional assessment.
-
-The log mean is `offsets + cells @ genes`. Intercepts and covariates are columns of that product
-like any factor, except that one side of them is held fixed.
-"""
+"""The two passes over the counts: the gradient, and the occasional assessment."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,114 +6,167 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from scipy import sparse
 
-from ..device_blocks import BLOCKS_AT_ONCE, CountBlocks, expand
+from ..device_blocks import BLOCKS_AT_ONCE, CountBlocks, Layout, expand, pack_counts
+from ..sharding import over_devices, place
 from . import likelihood
+from .likelihood import Noise
 
 T = TypeVar("T")
 
 # A padding row has no counts and, with this offset, means of zero.
 PADDING_OFFSET = -200.0
 # TF32 and bfloat16 would move a mean by up to 1%, far more than the noise of a large count.
-_dot = partial(jnp.matmul, precision="highest")
+dot = partial(jnp.matmul, precision="highest")
 
 
 class Sides(NamedTuple, Generic[T]):
     """Something for each side of the product."""
 
     cells: T  # blocks x rows x columns
-    genes: T  # columns x genes, so that a block of residuals is never transposed
+    genes: T  # rows x genes, so that a block of residuals is never transposed
 
 
 class Data(NamedTuple):
     """What is known about the cells, block by block."""
 
     counts: CountBlocks
-    offsets: jax.Array  # blocks x rows
+    offsets: Any  # blocks x rows x 1
+    levels: Any  # blocks x rows x categories; None if there is no category
 
 
 class Assessment(NamedTuple):
     """How well a point fits, and how well the counts determine it."""
 
-    misfit: likelihood.Misfit  # summed over each gene
-    overdispersed_information: Any  # per gene: the sum of dispersion x information²
+    terms: likelihood.Terms  # summed over each gene
     cell_variances: Any  # blocks x rows x columns, of the posterior
     cell_ridge: Any  # blocks x rows x columns: what the genes' uncertainty adds to the prior's
     cell_squares: Any  # per column: the sum of squared values
     cell_uncertainty: Any  # per column: the sum of posterior variances
     cell_information: Any  # the sum of log(prior variance / posterior variance)
-    gene_curvature: Any  # columns x genes: the sum of information x the cells' squared values
-    gene_ridge: Any  # columns x genes: what the cells' uncertainty adds to the prior's
+    gene_curvature: Any  # rows x genes: the sum of information x the cells' squared values
+    gene_ridge: Any  # rows x genes: what the cells' uncertainty adds to the prior's
 
 
-def gradient(data: Data, values: Sides, dispersions: jax.Array) -> Sides:
-    """Return the gradient of the negative log-likelihood: three products and one exp an entry."""
+def load(
+    mesh: Mesh,
+    layout: Layout,
+    counts: sparse.csr_array,
+    offsets: np.ndarray,
+    levels: np.ndarray,
+    like: Data | None = None,
+) -> Data:
+    """Deal cells into blocks, and put those on the devices."""
+    data = Data(
+        pack_counts(counts, layout, mesh, like and like.counts),
+        layout.stack(offsets[:, None].astype(np.float32), PADDING_OFFSET),
+        layout.stack(levels.astype(np.int32)) if levels.size else None,
+    )
+    return place(mesh, data)
 
-    def visit(block: Data, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
-        counts, means = _counts_and_means(block, cells, values.genes)
-        slopes = likelihood.gradient(counts, means, dispersions)
-        return _dot(slopes, values.genes.T), _dot(cells.T, slopes)
 
-    return Sides(*_over_blocks(visit, data, values.cells, unroll=BLOCKS_AT_ONCE))
-
-
-def assess(
-    data: Data,
-    values: Sides,
-    dispersions: jax.Array,
-    cell_priors: jax.Array,
-    gene_variances: jax.Array,
-) -> Assessment:
-    """Measure the deviance and the curvatures. A prior variance of zero marks a fixed column."""
-    gene_moments = jnp.concatenate([values.genes**2 + gene_variances, gene_variances])
-
-    def visit(block: Data, cells: jax.Array) -> tuple[Any, Any]:
-        counts, means = _counts_and_means(block, cells, values.genes)
-        weights = likelihood.information(means, dispersions)
-        curvature, ridge = jnp.split(_dot(weights, gene_moments.T), 2, axis=1)
-        gained = cell_priors * curvature
-        variances = (block.offsets[:, None] > PADDING_OFFSET) * cell_priors / (1 + gained)
-        cell_moments = jnp.concatenate([cells**2, variances], axis=1)
-        terms = (*likelihood.misfit(counts, means, dispersions), dispersions * weights**2)
-        # XLA's CPU back end runs a product much faster than it runs a sum down columns.
-        is_cell = (block.offsets > PADDING_OFFSET).astype(means.dtype)
-        sums = [_dot(is_cell, term) for term in terms]
-        return (variances, ridge), (
-            sums,
-            cell_moments.sum(axis=0),
-            jnp.log1p(gained).sum(),
-            _dot(cell_moments.T, weights),
+def counts_and_means(block: Data, cells: jax.Array, genes: jax.Array) -> tuple[Any, Any]:
+    """Inside compiled code, return one block's counts and means."""
+    n_columns = cells.shape[1]
+    logs = block.offsets + dot(cells, genes[:n_columns])
+    for levels in () if block.levels is None else block.levels.T:
+        logs += (
+            genes[n_columns:].at[levels].get(mode="promise_in_bounds", wrap_negative_indices=False)
         )
-
-    per_cell, (sums, cell_sums, gained, gene_sums) = _over_blocks(
-        visit, data, values.cells, unroll=1
-    )
-    return Assessment(
-        likelihood.Misfit(*sums[:3]),
-        sums[3],
-        *per_cell,
-        *jnp.split(cell_sums, 2),
-        gained,
-        *jnp.split(gene_sums, 2),
-    )
-
-
-def _counts_and_means(block: Data, cells: jax.Array, genes: jax.Array) -> tuple[Any, Any]:
-    means = jnp.exp(block.offsets[:, None] + _dot(cells, genes))
+    means = jnp.exp(logs)
     return expand(block.counts, means), means
 
 
-def _over_blocks(
-    visit: Callable[[Data, jax.Array], tuple[Any, Any]], data: Data, cells: jax.Array, unroll: int
+def gradient(mesh: Mesh, data: Data, values: Sides, noise: Noise) -> Sides:
+    """Return the gradient of the negative log-likelihood: three products and one exp an entry."""
+
+    def visit(block: Data, cells: jax.Array, genes: jax.Array, noise: Noise) -> tuple[Any, Any]:
+        slopes = likelihood.gradient(*counts_and_means(block, cells, genes), noise)
+        by_row = dot(cells.T, slopes), *_by_level(block, slopes, len(genes) - cells.shape[1])
+        return dot(slopes, genes[: cells.shape[1]].T), by_row
+
+    shared = values.genes, noise
+    cells, genes = over_blocks(mesh, visit, (data, values.cells), shared, unroll=BLOCKS_AT_ONCE)
+    return Sides(cells, jnp.concatenate(genes))
+
+
+def assess(
+    mesh: Mesh, data: Data, values: Sides, noise: Noise, cell_priors: Any, gene_moments: Any
 ) -> tuple[Any, Any]:
-    """Stack the first thing that `visit` returns for each block, and sum the second."""
+    """Measure the deviance and the curvatures, for `read_assessment`.
+
+    A prior variance of zero marks a fixed column. `gene_moments` are the gene side's second moments
+    above its posterior variances. Results come packed, since each array costs compile time.
+    """
+
+    def visit(block: Data, cells: jax.Array, *shared: Any) -> tuple[Any, Any]:
+        genes, noise, cell_priors, gene_moments = shared
+        counts, means = counts_and_means(block, cells, genes)
+        weights, terms = likelihood.assess(counts, means, noise)
+        curvature, ridge = jnp.split(dot(weights, gene_moments.T), 2, axis=1)
+        is_cell = (block.offsets > PADDING_OFFSET).astype(means.dtype)
+        gained = cell_priors * curvature
+        variances = is_cell * cell_priors / (1 + gained)
+        moments = jnp.concatenate([cells**2, variances], axis=1)
+        # XLA's CPU back end runs a product much faster than it runs a sum down columns.
+        by_gene = [dot(is_cell.T, term) for term in terms if term is not None]
+        by_gene += [
+            dot(moments.T, weights),
+            *_by_level(block, weights, len(genes) - cells.shape[1]),
+        ]
+        by_column = dot(is_cell.T, jnp.concatenate([moments, jnp.log1p(gained)], axis=1))
+        return (variances, ridge), (by_column, jnp.concatenate(by_gene))
+
+    shared = values.genes, noise, cell_priors, gene_moments
+    return over_blocks(mesh, visit, (data, values.cells), shared)
+
+
+def read_assessment(
+    per_cell: Any, by_column: np.ndarray, by_gene: np.ndarray, noise: Noise
+) -> Assessment:
+    """Name the results of `assess`, once its sums are on the host."""
+    squares, uncertainty, gained = np.split(by_column[0], 3)
+    n_terms = likelihood.count_terms(noise)
+    terms, curvature, ridge, levels = np.split(by_gene, n_terms + len(squares) * np.arange(3))
+    return Assessment(
+        likelihood.Terms(*terms),
+        per_cell[0],
+        per_cell[1],
+        squares,
+        uncertainty,
+        gained.sum(),
+        np.concatenate([curvature, levels]),
+        np.concatenate([ridge, np.zeros_like(levels)]),
+    )
+
+
+def over_blocks(
+    mesh: Mesh, visit: Callable[..., tuple[Any, Any]], blocks: Any, shared: Any, unroll: int = 1
+) -> tuple[Any, Any]:
+    """Stack the first thing that `visit(*block, *shared)` returns, and sum the second."""
     visit = jax.jit(visit)  # so that it is traced once, not twice
-    one_block = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (data, cells))
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, *one_block)[1])
 
-    def step(sums: Any, block: tuple[Data, jax.Array]) -> tuple[Any, Any]:
-        stacked, summed = visit(*block)
-        return jax.tree.map(jnp.add, sums, summed), stacked
+    def on_one_device(blocks: Any, shared: Any) -> tuple[Any, Any]:
+        def step(sums: Any, block: Any) -> tuple[Any, Any]:
+            stacked, summed = visit(*block, *shared)
+            return jax.tree.map(jnp.add, sums, summed), stacked
 
-    sums, stacked = jax.lax.scan(step, zeros, (data, cells), unroll=unroll)
-    return stacked, sums
+        one = jax.eval_shape(lambda: visit(*jax.tree.map(lambda x: x[0], blocks), *shared))
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), one[1])
+        sums, stacked = jax.lax.scan(step, zeros, blocks, unroll=unroll)
+        return stacked, sums
+
+    return over_devices(mesh, on_one_device, blocks, shared)
+
+
+def _by_level(block: Data, entries: jax.Array, n_levels: int) -> list[jax.Array]:
+    """Sum the rows of each level, if there are levels."""
+    if block.levels is None:
+        return []
+    sums = jnp.zeros((n_levels, entries.shape[1]), entries.dtype)
+    for levels in block.levels.T:
+        sums = sums.at[levels].add(entries, mode="promise_in_bounds", wrap_negative_indices=False)
+    return [sums]

@@ -6,55 +6,58 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from ..compiled import compile_for, shapes_of
-from ..devices import Device
+from ..compiled import compile_for, floats
 from . import descent, passes
 from .descent import STEPS_PER_ROUND, Objective, Optimizer, Round
-from .passes import Assessment, Data, Sides
+from .design import Rows
+from .likelihood import Noise
+from .passes import Data, Sides
 
 
 class Programs(NamedTuple):
     """Each waits for its compilation, if need be, when it is called."""
 
-    assess: Callable[..., Assessment]
+    assess: Callable[..., tuple[Any, Any]]
     initial_state: Callable[[Sides], Any]
     descend: Callable[..., Round]
 
 
 def compile_programs(
     pool: Executor,
-    device: Device,
+    mesh: Mesh,
     data: Data,
-    shape: tuple[int, int],
+    rows: Rows,
+    n_genes: int,
     optimizer: Optimizer,
     *,
     lasso: bool,
+    zero_inflated: bool,
 ) -> Programs:
-    """Start compiling for a gene side of this shape (columns x genes)."""
+    """Start compiling."""
 
-    def floats(*shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, np.float32)
-
-    def submit(function: Callable[..., Any], fixed: tuple[Any, ...], *shapes: Any) -> Any:
-        program = pool.submit(compile_for, function, device, fixed, *shapes)
+    def submit(function: Callable[..., Any], fixed: tuple[Any, ...], *examples: Any) -> Any:
+        program = pool.submit(compile_for, function, mesh, fixed, *examples)
         return lambda *arrays: program.result()(*arrays)
 
-    data, per_column, per_gene = shapes_of(data), floats(shape[0]), floats(shape[1])
-    values = Sides(floats(*data.offsets.shape, shape[0]), floats(*shape))
-    assess = submit(passes.assess, (), data, values, per_gene, per_column, values.genes)
+    per_column = floats(rows.n_columns)
+    noise = Noise(floats(n_genes), floats(n_genes) if zero_inflated else None)
+    values = Sides(floats(*data.offsets.shape[:2], rows.n_columns), floats(rows.n_rows, n_genes))
+    moments = floats(2 * rows.n_columns, n_genes)
+    assess = submit(passes.assess, (mesh,), data, values, noise, per_column, moments)
     coarse = Sides(per_column, values.genes)
     objective = Objective(
-        dispersions=per_gene,
+        noise=noise,
         ridge=coarse,
         cell_ridge=values.cells,
         cell_ridge_weight=floats(),
-        lasso=floats(shape[0], 1) if lasso else None,
+        lasso=floats(rows.n_rows, 1) if lasso else None,
         variances=values,
         spreads=coarse,
     )
     with jax.enable_x64(False):
-        state = shapes_of(jax.eval_shape(optimizer.init, values))
-    schedule = floats(STEPS_PER_ROUND), jax.ShapeDtypeStruct((), np.int32)
-    descend = submit(descent.descend, (optimizer,), data, objective, values, state, *schedule)
+        state = jax.eval_shape(optimizer.init, values)
+    schedule = floats(STEPS_PER_ROUND), np.int32(0)
+    descend = submit(descent.descend, (mesh, optimizer), data, objective, values, state, *schedule)
     return Programs(assess, submit(optimizer.init, (), values), descend)

@@ -1,10 +1,13 @@
-"""The solver: rounds of optimiser steps, each followed by an assessment that accepts or undoes it."""
+"""The solver: rounds of optimiser steps, each assessed and then accepted or undone."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..checkpoint import Checkpoint
+from ..sharding import place
 from .descent import STEPS_PER_ROUND, Optimizer
 from .objective import Assessed, Point, Problem, assess, next_objective, revise
 
@@ -22,6 +25,7 @@ class Controls(NamedTuple):
     max_iter: int
     tol: float
     advance: Callable[[int], object]  # is told of the steps as they are taken
+    checkpoints: Path | None = None  # a folder
 
 
 class History(NamedTuple):
@@ -33,40 +37,67 @@ class History(NamedTuple):
     converged: bool
 
 
-def solve(problem: Problem, start: Point, controls: Controls) -> tuple[Assessed, History]:
+class _Progress(NamedTuple):
+    """All that the next round depends on."""
+
+    point: Point  # the last accepted one
+    state: Any  # the optimiser's
+    rate: float
+    undone: bool  # whether the last round was
+    history: History
+
+
+def solve(
+    problem: Problem, start: Point, controls: Controls, checkpoint: Checkpoint | None
+) -> tuple[Assessed, History]:
     """Minimise the loss, and return the last accepted point."""
     last = assess(problem, start)
-    point = revise(problem._replace(refit=None), last, learn_priors=False)
+    history = History(np.zeros(1, int), np.array([last.loss]), n_iter=0, converged=False)
     state = problem.programs.initial_state(start.values)
+    now = _Progress(start, state, controls.learning_rate, undone=False, history=history)
+    if checkpoint and (saved := checkpoint.load(now)):
+        values, state = place(problem.mesh, (saved.point.values, saved.state))
+        now = saved._replace(point=saved.point._replace(values=values), state=state)
+        last = assess(problem, now.point)
+    while now.history.n_iter < controls.max_iter and not now.history.converged:
+        now, last = _take_round(problem, controls, now, last)
+        if checkpoint:
+            checkpoint.save(now)
+    return last, now.history._replace(
+        n_iter=int(now.history.n_iter), converged=bool(now.history.converged)
+    )
+
+
+def _take_round(
+    problem: Problem, controls: Controls, now: _Progress, last: Assessed
+) -> tuple[_Progress, Assessed]:
+    history, rate = now.history, float(now.rate)
+    # A retry changes nothing but the values, so that small enough steps are sure to be accepted.
+    point = last.point if now.undone else revise(problem, last, learn=bool(history.n_iter))
+    n_steps = min(STEPS_PER_ROUND, controls.max_iter - int(history.n_iter))
+    rates = np.float32(min(rate, 1e30)) * np.geomspace(1, _ORDINARY, STEPS_PER_ROUND, dtype="f")
+    objective = next_objective(problem, point, last)
+    ended = problem.programs.descend(
+        problem.data, objective, point.values, now.state, rates, np.int32(n_steps)
+    )
+    trial = assess(problem, point._replace(values=ended.values))
+    controls.advance(n_steps)
+    history = history._replace(n_iter=history.n_iter + n_steps)
+
     # Fitting noise gains half a unit a value. That is the yardstick until more has been gained.
-    noise_gain = (problem.n_cells + len(start.dispersions)) * start.priors.n_comps / 2
-    steps, losses = [0], [last.loss]
-    n_iter, rate, converged = 0, controls.learning_rate, False
-
-    while n_iter < controls.max_iter:
-        n_steps = min(STEPS_PER_ROUND, controls.max_iter - n_iter)
-        rates = np.float32(min(rate, 1e30)) * np.geomspace(1, _ORDINARY, STEPS_PER_ROUND, dtype="f")
-        objective = next_objective(problem, point, last)
-        ended = problem.programs.descend(
-            problem.data, objective, point.values, state, rates, np.int32(n_steps)
-        )
-        trial = assess(problem, point._replace(values=ended.values))
-        n_iter += n_steps
-        controls.advance(n_steps)
-
-        gain, yardstick = last.loss - trial.loss, max(losses[0] - last.loss, noise_gain)
-        if np.isnan(gain) or gain < -_MOST_SETBACK * yardstick:
-            point, rate = last.point, rate * _UNDONE
-            state = problem.programs.initial_state(point.values)
-            continue
-        last, state = trial, ended.state
-        steps.append(n_iter)
-        losses.append(last.loss)
-        if converged := max(abs(gain), float(ended.remaining)) < controls.tol * yardstick:
-            break
-        rate *= _UPHILL if gain < 0 else _rate_change(float(ended.persistence))
-        point = revise(problem, last, learn_priors=True)
-    return last, History(np.array(steps), np.array(losses), n_iter, converged)
+    noise_gain = (problem.n_cells + len(point.trend)) * point.priors.rows.n_comps / 2
+    gain, yardstick = last.loss - trial.loss, max(history.losses[0] - last.loss, noise_gain)
+    if np.isnan(gain) or gain < -_MOST_SETBACK * yardstick:
+        state = problem.programs.initial_state(last.point.values)
+        return _Progress(last.point, state, rate * _UNDONE, True, history), last
+    history = History(
+        np.append(history.steps, history.n_iter),
+        np.append(history.losses, trial.loss),
+        history.n_iter,
+        converged=max(abs(gain), float(ended.remaining)) < controls.tol * yardstick,
+    )
+    rate *= _UPHILL if gain < 0 else _rate_change(float(ended.persistence))
+    return _Progress(trial.point, ended.state, rate, False, history), trial
 
 
 def _rate_change(persistence: float) -> float:

@@ -10,13 +10,18 @@ from scnbmf_tl._core import device_blocks
 from scnbmf_tl._core.device_blocks import Layout, Scattered, pack_counts
 from scnbmf_tl._core.nb import likelihood, passes
 from scnbmf_tl._core.nb.dispersion.refit import tabulate_saturated
+from scnbmf_tl._core.sharding import resolve_mesh
+
+
+def terms(counts, means, dispersions, dropout=None):
+    return likelihood.assess(counts, means, likelihood.Noise(dispersions, dropout))[1]
 
 
 def log_likelihood(counts, means, dispersions, dtype):
     with jax.enable_x64(dtype == np.float64):
-        lost = likelihood.misfit(*(jnp.asarray(x, dtype) for x in (counts, means, dispersions)))
+        lost = terms(*(jnp.asarray(x, dtype) for x in (counts, means, dispersions)))
         best = likelihood.saturated(np.maximum(counts, 1e-9), dispersions) * (counts > 0)
-        return best - np.asarray(lost.value, np.float64)
+        return best - np.asarray(lost.misfit, np.float64)
 
 
 def draw(seed, mean, dispersion):
@@ -61,10 +66,13 @@ def test_dispersion_derivatives_match_autodiff():
         np.array([0.7]),
     )
     with jax.enable_x64(True):
-        lost = likelihood.misfit(jnp.asarray(counts), jnp.full((50, 1), 3.0), dispersion)
+        lost = terms(jnp.asarray(counts), jnp.full((50, 1), 3.0), dispersion)
         slope = jax.grad(lambda log: textbook(counts, np.log(3.0), log))
         expected = slope(np.log(0.7)), jax.grad(slope)(np.log(0.7))
-        found = [saturated(dispersion, n)[0] - lost[n].sum() for n in (1, 2)]
+        found = (
+            saturated(dispersion, 1)[0] - lost.slope.sum(),
+            saturated(dispersion, 2)[0] + (lost.slope + lost.bend).sum(),
+        )
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=2e-3)
 
 
@@ -74,14 +82,16 @@ def test_blocked_gradient_matches_autodiff(scattered, monkeypatch):
     counts = rng.poisson(1.5, (23, 11))
     cells, genes = rng.normal(0, 0.5, (23, 3)), rng.normal(0, 0.5, (3, 11))
     offsets, dispersions = rng.normal(size=23), rng.lognormal(size=11)
-    layout, cpu = Layout(n_cells=23, n_blocks=4, n_rows=7), jax.devices("cpu")[0]
+    layout, cpu = Layout(n_cells=23, n_blocks=4, n_rows=7), resolve_mesh("cpu")
     if scattered:
         monkeypatch.setattr(device_blocks, "_fits_dense", lambda *_: False)
-    with jax.enable_x64(True), jax.default_device(cpu):
+    with jax.enable_x64(True), jax.default_device("cpu"):
         blocks = pack_counts(sparse.csr_array(counts, dtype=np.float32), layout, cpu)
         assert isinstance(blocks, Scattered) == scattered
-        data = passes.Data(blocks, layout.stack(offsets, passes.PADDING_OFFSET))
-        found = passes.gradient(data, passes.Sides(layout.stack(cells), genes), dispersions)
+        data = passes.Data(blocks, layout.stack(offsets[:, None], passes.PADDING_OFFSET), None)
+        found = passes.gradient(
+            cpu, data, passes.Sides(layout.stack(cells), genes), likelihood.Noise(dispersions)
+        )
         expected = jax.grad(
             lambda u, v: -textbook(counts, offsets[:, None] + u @ v, np.log(dispersions)), (0, 1)
         )(cells, genes)
@@ -91,7 +101,7 @@ def test_blocked_gradient_matches_autodiff(scattered, monkeypatch):
 
 @given(st.integers(1, 5000), st.integers(1, 200_000))
 def test_a_layout_holds_every_cell_once(n_cells, n_genes):
-    layout = device_blocks.plan_layout(n_cells, n_genes, jax.devices()[0])
+    layout = device_blocks.plan_layout(n_cells, n_genes, resolve_mesh(None))
     cells = np.arange(n_cells)
     np.testing.assert_array_equal(layout.unstack(layout.stack(cells)), cells)
     assert layout.n_blocks * layout.n_rows <= 1.07 * n_cells + 2 * layout.n_blocks

@@ -51,7 +51,7 @@ def refit_dispersions(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return better dispersions and their trend.
 
-    `score` and `information` are those of each gene's adjusted log-likelihood in its log dispersion.
+    `score` and `information` are of each gene's adjusted log-likelihood in its log dispersion.
     """
     # Scoring in the dispersion itself, not its logarithm, lands on the peak for small dispersions.
     change = score / np.maximum(information, 1e-9)

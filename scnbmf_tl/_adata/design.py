@@ -1,0 +1,163 @@
+"""Turning columns of `obs` and `var` into a design, for a fit or for cells that it never saw.
+
+A fit stores its terms as a table with a row for each coefficient: first the continuous columns,
+with their `centre` and `scale`, then every `level` of every category.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._core.nb.design import Design
+from .inputs import read_column
+
+_MOST_LEVELS = 2000
+_LEAST_EIGENVALUE = 1e-9
+
+
+def as_names(argument: str, keys: str | Sequence[str] | None) -> list[str]:
+    """Accept one column name, several or None."""
+    names = [] if keys is None else [keys] if isinstance(keys, str) else list(keys)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"`{argument}` takes the names of columns, not their values.")
+    return names
+
+
+def read_complete(
+    adata: AnnData, axis: str, name: str, used: np.ndarray | None = None
+) -> pd.Series:
+    """Return a column that has a value for every `used` cell or gene."""
+    column = read_column(adata, axis, name)
+    missing = column.isna().to_numpy() | column.isin([np.inf, -np.inf]).to_numpy()
+    if (missing := missing if used is None else missing & used).any():
+        noun, count = "cell" if axis == "obs" else "gene", missing.sum()
+        raise ValueError(
+            f"adata.{axis}[{name!r}] is missing for {count:,} {noun}{'s' * int(count > 1)}, the "
+            f"first being {column.index[int(missing.argmax())]!r}. Fill it in, or drop those {noun}s."
+        )
+    return column
+
+
+def read_groups(adata: AnnData, key: str) -> np.ndarray:
+    """Return a column of `obs` as codes from 0. Numbers are taken as categories."""
+    return pd.factorize(read_complete(adata, "obs", key))[0]
+
+
+def is_continuous(column: pd.Series) -> bool:
+    """Tell numbers from categories, text and True or False."""
+    return pd.api.types.is_any_real_numeric_dtype(column)
+
+
+def find_terms(
+    adata: AnnData, batch_key: str | None, covariate_keys: list[str], cells: np.ndarray
+) -> pd.DataFrame:
+    """List the terms for the used `cells`."""
+    names = [*as_names("batch_key", batch_key), *covariate_keys]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise ValueError(f"The columns {repeated} are named twice. Name each once.")
+    continuous, levels = [], []
+    for name in names:
+        column = read_complete(adata, "obs", name)[cells]
+        if name in covariate_keys and is_continuous(column):
+            values = column.to_numpy(np.float64)
+            continuous.append(
+                (name, "", True, values.mean(), _spread(values, f"adata.obs[{name!r}]"))
+            )
+            continue
+        labels = sorted({_label(value) for value in column.unique()})
+        if len(labels) > min(_MOST_LEVELS, max(len(column) - 1, 1)):
+            raise ValueError(
+                f"adata.obs[{name!r}] has {len(labels):,} categories for {len(column):,} cells, "
+                f"and the limit is {_MOST_LEVELS:,}, with some cells sharing one. If it is a "
+                "measurement, pass it as numbers in `covariate_keys`."
+            )
+        levels += [(name, label, False, 0.0, 1.0) for label in labels]
+    terms = pd.DataFrame(
+        continuous + levels, columns=["column", "level", "continuous", "centre", "scale"]
+    )
+    return terms.astype({"continuous": bool}).set_axis(terms.index.astype(str))
+
+
+def encode(adata: AnnData, terms: pd.DataFrame, gene_covariates: np.ndarray) -> Design:
+    """Return all cells' design. A level or a whole column that is unknown stands at the average."""
+    continuous, levels = terms[terms["continuous"]], terms[~terms["continuous"]]
+    covariates = np.zeros((adata.n_obs, len(continuous)))
+    for index, (name, centre, scale) in enumerate(
+        continuous[["column", "centre", "scale"]].to_numpy()
+    ):
+        if name in adata.obs.columns:
+            column = read_complete(adata, "obs", name)
+            if not is_continuous(column):
+                raise TypeError(
+                    f"adata.obs[{name!r}] was fitted as numbers, but is {column.dtype}."
+                )
+            covariates[:, index] = (column.to_numpy(np.float64) - centre) / scale
+    categories, names = pd.factorize(levels["column"])
+    codes = np.full((adata.n_obs, len(names)), -1)
+    for index, name in enumerate(names):
+        if name in adata.obs.columns:
+            known = {
+                label: row for row, label in enumerate(levels["level"]) if categories[row] == index
+            }
+            own, values = pd.factorize(read_complete(adata, "obs", name))
+            codes[:, index] = np.array([known.get(_label(value), -1) for value in values])[own]
+    return Design(covariates, codes, categories, gene_covariates)
+
+
+def read_gene_covariates(adata: AnnData, keys: list[str], genes: np.ndarray) -> np.ndarray:
+    """Return the used genes' covariates, standardised."""
+    values = np.zeros((genes.sum(), len(keys)))
+    for index, name in enumerate(keys):
+        column = read_complete(adata, "var", name, genes)[genes]
+        if not (is_continuous(column) or pd.api.types.is_bool_dtype(column)):
+            raise TypeError(
+                f"adata.var[{name!r}] holds {column.dtype} values. A gene covariate is a number, "
+                "or True or False."
+            )
+        numbers = column.to_numpy(np.float64)
+        values[:, index] = (numbers - numbers.mean()) / _spread(numbers, f"adata.var[{name!r}]")
+    _refuse_collinear(sparse.csr_array(values), keys, "var")
+    return values
+
+
+def check_independent(design: Design, terms: pd.DataFrame) -> None:
+    """Refuse columns of `obs` whose effects can't be told apart."""
+    if terms["column"].nunique() < 2:
+        return
+    matrix = sparse.hstack([sparse.csr_array(design.covariates), design.indicators()], format="csc")
+    # A category's levels add up to the intercept, so its first one is left out.
+    kept = (terms["continuous"] | terms["column"].duplicated()).to_numpy()
+    _refuse_collinear(matrix[:, kept], list(terms["column"][kept]), "obs")
+
+
+def _refuse_collinear(matrix: sparse.sparray, names: list[str], axis: str) -> None:
+    if len(names) < 2:
+        return
+    matrix = matrix.astype(np.float64)
+    means = matrix.mean(axis=0)
+    covariance = (matrix.T @ matrix).toarray() / matrix.shape[0] - np.outer(means, means)
+    spreads = np.sqrt(np.diag(covariance))
+    values, vectors = np.linalg.eigh(covariance / np.outer(spreads, spreads))
+    involved = np.abs(vectors[:, values < _LEAST_EIGENVALUE]).max(axis=1, initial=0) > 1e-4
+    if columns := list(dict.fromkeys(np.array(names)[involved].tolist())):
+        raise ValueError(
+            f"The columns {columns} of adata.{axis} are collinear: one follows from the others, as "
+            "a treatment does from the sample. Keep the finest, and leave the others out."
+        )
+
+
+def _spread(values: np.ndarray, slot: str) -> float:
+    if np.ptp(values) == 0:
+        raise ValueError(
+            f"{slot} is constant, so it is collinear with the intercept. Leave it out."
+        )
+    return float(values.std())
+
+
+def _label(value: object) -> str:
+    """Spell a level, so that the codes 1, 1.0 and "1" are the same batch."""
+    is_whole = isinstance(value, float | np.floating) and value.is_integer()
+    return str(int(value) if is_whole else value)  # type: ignore[call-overload]

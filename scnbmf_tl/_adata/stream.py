@@ -1,0 +1,208 @@
+"""Reading a matrix block by block, whether it is in memory, in a file or a dask array.
+
+A fit makes one `scan`, which validates every value and keeps a random sample of the cells. It
+learns the gene side from that sample, and then places the cells of each of the `blocks`.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from anndata import AnnData
+from anndata.abc import CSCDataset
+from scipy import sparse
+
+from .._core.blocks import Matrix, as_sparse, stored_values, totals
+from .._core.memory import check_memory
+from .._core.sharding import Hosts
+from .inputs import (
+    Fault,
+    Remedy,
+    as_matrix,
+    find_bad_values,
+    is_in_memory,
+    locate_matrix,
+    refuse_bad_values,
+)
+
+MAX_CELLS = 100_000
+_ENTRIES_PER_BLOCK = 2**25
+# A fit holds about this many copies of its sample at its peak.
+_COPIES_OF_SAMPLE = 4
+
+
+class Source(NamedTuple):
+    """A cells x genes matrix that hasn't been read yet."""
+
+    stored: Any
+    slot: str  # as the user would type it, for messages
+    hosts: Hosts
+    bounds: list[int]  # of this host's blocks
+
+    @property
+    def most_rows(self) -> int:
+        """The number of rows in the largest block."""
+        return max(int(np.diff(self.bounds).max()), 1)
+
+    def blocks(self) -> Iterator[tuple[slice, Matrix]]:
+        """Yield this host's rows and their values, reading each block while the last is in use."""
+        spans = [slice(*pair) for pair in pairwise(self.bounds) if pair[0] < pair[1]]
+        with ThreadPoolExecutor(1) as reader:
+            reading = [reader.submit(self._read, rows) for rows in spans[:1]]
+            for following in range(1, len(spans) + 1):
+                block = reading.pop().result()
+                reading = [
+                    reader.submit(self._read, rows) for rows in spans[following : following + 1]
+                ]
+                yield block
+
+    def _read(self, rows: slice) -> tuple[slice, Matrix]:
+        return rows, read_rows(self.stored, rows, self.slot)
+
+
+class Scan(NamedTuple):
+    """What one pass finds. The sample may share memory with the user's matrix: never write."""
+
+    cell_totals: np.ndarray  # over the `size_genes`
+    gene_totals: np.ndarray  # of all genes
+    cells: np.ndarray  # which cells have a value in a chosen gene
+    sampled: np.ndarray  # the positions of the sample's cells, all of which have one
+    sample: Matrix  # float32, those cells x the chosen genes
+
+
+def open_source(
+    adata: AnnData, layer: str | None, *, copy: bool = False, hosts: Hosts | None = None
+) -> Source:
+    """Find `X` or a layer, and refuse now what couldn't be read or written back later."""
+    stored, slot = locate_matrix(adata, layer)
+    if adata.isbacked and copy:
+        raise ValueError(
+            "A backed AnnData can't be copied. Pass `copy=False`, or load it with "
+            "`adata = adata.to_memory()`."
+        )
+    if isinstance(stored, CSCDataset):
+        raise ValueError(
+            f"{slot} is stored gene by gene (CSC), so it can't be read cell by cell. Load it with "
+            "`adata = adata.to_memory()`, or save it again after `adata.X = adata.X.tocsr()`."
+        )
+    hosts, n_cells = hosts or Hosts(), adata.n_obs
+    rows = hosts.share(n_cells)
+    n_blocks = -(-len(rows) * adata.n_vars // _ENTRIES_PER_BLOCK)
+    if is_in_memory(stored):
+        stored = as_matrix(stored, slot)
+        n_blocks = 1 if n_cells <= MAX_CELLS else n_blocks
+    bounds = np.linspace(rows.start, rows.stop, min(max(n_blocks, 1), len(rows) or 1) + 1)
+    return Source(stored, slot, hosts, bounds.round().astype(int).tolist())
+
+
+def read_rows(stored: Any, rows: slice | np.ndarray, slot: str) -> Matrix:
+    """Read a run of rows, or those at increasing positions."""
+    if not (is_in_memory(stored) and isinstance(rows, slice) and rows == slice(0, stored.shape[0])):
+        stored = stored[rows]
+    return as_matrix(stored.compute() if hasattr(stored, "compute") else stored, slot)
+
+
+def choose_sample(n_cells: int, max_cells: int | None, seed: int) -> np.ndarray:
+    """Mark at most `max_cells` cells at random, since files are often sorted by donor or type."""
+    if max_cells is None or n_cells <= max_cells:
+        return np.ones(n_cells, dtype=bool)
+    return np.random.default_rng(seed).permutation(n_cells) < max_cells
+
+
+def scan(
+    adata: AnnData,
+    source: Source,
+    chosen: np.ndarray,
+    wanted: np.ndarray,
+    *,
+    if_negative: Remedy,
+    check: Callable[[Matrix], None] | None = None,
+    size_genes: np.ndarray | None = None,
+    as_csr: bool = False,
+) -> Scan:
+    """Validate all values, total them, and keep the `wanted` cells' `chosen` genes.
+
+    If any cell is wanted, so is one for each gene that the others lack. `check` may raise a
+    ValueError for a block of finite, non-negative values.
+    """
+    parts: list[Scan] = []
+    faults: list[Fault] = []
+    refusals: list[ValueError] = []
+    seen = np.full(chosen.sum(), not wanted.any())
+    for rows, block in source.blocks():
+        faults += find_bad_values(adata, block, rows.start, allow_negative=if_negative is None)
+        if faults or refusals:
+            continue  # to count the rest
+        try:
+            if check:
+                check(block)
+        except ValueError as refusal:
+            refusals.append(refusal)
+        columns = cut(block, None, chosen)
+        cells = _nonzeros(columns, axis=1) > 0
+        kept, gene_totals = wanted[rows] & cells, totals(block, axis=0)
+        if not kept[cells].all():
+            _cover_genes(columns, kept, seen, gene_totals[chosen] > 0)
+        sample = cut(columns, kept, None)
+        sample = as_sparse(sample) if as_csr else sample
+        sizes = totals(block if size_genes is None else cut(block, None, size_genes), axis=1)
+        parts.append(Scan(sizes, gene_totals, cells, rows.start + np.flatnonzero(kept), sample))
+        if len(parts) == 1:
+            _check_sample_fits(sample, int(wanted.sum()), source.slot)
+
+    # Errors wait until here so that every host raises, and none is left waiting for another.
+    gathered = source.hosts.gather((parts, faults, refusals))
+    parts, faults, refusals = (
+        [item for host in kind for item in host] for kind in zip(*gathered, strict=True)
+    )
+    refuse_bad_values(faults, source.slot, if_negative)
+    if refusals:
+        raise refusals[0]
+    if len(parts) == 1:
+        return parts[0]
+    sizes, gene_totals, cells, sampled, samples = zip(*parts, strict=True)
+    stack = np.vstack if isinstance(samples[0], np.ndarray) else sparse.vstack
+    return Scan(
+        np.concatenate(sizes),
+        np.sum(gene_totals, axis=0),
+        np.concatenate(cells),
+        np.concatenate(sampled),
+        stack(samples),
+    )
+
+
+def cut(matrix: Matrix, rows: np.ndarray | None, columns: np.ndarray | None) -> Matrix:
+    """Return the masked rows and columns as float32, without a copy if that is all of them."""
+    if columns is not None and not columns.all():
+        matrix = matrix[:, columns]
+    if rows is not None and not rows.all():
+        matrix = matrix[rows]
+    return matrix.astype(np.float32, copy=False)
+
+
+def _nonzeros(matrix: Matrix, axis: int) -> np.ndarray:
+    if isinstance(matrix, np.ndarray):
+        return np.count_nonzero(matrix, axis=axis)
+    return (
+        np.diff(matrix.indptr) if axis else np.bincount(matrix.indices, minlength=matrix.shape[1])
+    )
+
+
+def _cover_genes(matrix: Matrix, kept: np.ndarray, seen: np.ndarray, present: np.ndarray) -> None:
+    """Add to `kept` a cell for each `present` gene that no sampled cell has had so far."""
+    if (present & ~seen).any():
+        seen |= _nonzeros(matrix[kept], axis=0) > 0
+    if (missed := present & ~seen).any():
+        kept[matrix[:, missed].argmax(axis=0)] = True
+        seen |= missed
+
+
+def _check_sample_fits(first: Matrix, n_wanted: int, slot: str) -> None:
+    n_bytes = stored_values(first).nbytes * (1 if isinstance(first, np.ndarray) else 2)
+    check_memory(
+        _COPIES_OF_SAMPLE * n_bytes * n_wanted / max(first.shape[0], 1),
+        f"Fitting {n_wanted:,} cells x {first.shape[1]:,} genes of {slot}",
+        "Lower `max_cells`, or choose fewer genes with `scnbmf_tl.pp.deviant_genes`.",
+    )

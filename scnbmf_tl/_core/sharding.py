@@ -1,0 +1,116 @@
+"""Spreading blocks of cells over devices and hosts.
+
+An array with three axes is a stack of blocks, and is split along the first. Any other is the same
+on every device.
+"""
+
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .devices import Device, resolve_device
+
+Devices: TypeAlias = str | Device | Sequence[str | Device] | Mesh | None
+
+_AXIS = "cells"
+
+
+def resolve_mesh(device: Devices) -> Mesh:
+    """Turn whatever names one device, or a list or mesh of them, into a mesh with one axis."""
+    if isinstance(device, Mesh):
+        device = list(device.devices.flat)
+    devices = [
+        resolve_device(one) for one in (device if isinstance(device, list | tuple) else [device])
+    ]
+    if len(set(devices)) < len(devices) or len({one.platform for one in devices}) != 1:
+        raise ValueError(f"`device` must list different devices of one kind, not {device!r}.")
+    return Mesh(np.array(devices), (_AXIS,))
+
+
+def by_rank(mesh: Mesh, arrays: Any) -> Any:
+    """Return where each array of a tree belongs."""
+    return jax.tree.map(lambda array: NamedSharding(mesh, _split(array)), arrays)
+
+
+def place(mesh: Mesh, arrays: Any) -> Any:
+    """Put host arrays on the devices. Each host takes its own devices' parts of them."""
+
+    def put(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(put, arrays, by_rank(mesh, arrays))
+
+
+def fetch(arrays: Any) -> Any:
+    """Bring whole arrays to every host."""
+
+    def get(array: jax.Array) -> Any:
+        if (
+            not isinstance(array, jax.Array)
+            or array.is_fully_addressable
+            or array.is_fully_replicated
+        ):
+            return array
+        return multihost_utils.process_allgather(array, tiled=True)
+
+    return jax.device_get(jax.tree.map(get, arrays))
+
+
+def over_devices(
+    mesh: Mesh, function: Callable[..., tuple[Any, Any]], *arrays: Any
+) -> tuple[Any, Any]:
+    """Call `function` on each device's blocks. Stack its first result, and sum its second."""
+    if mesh.size == 1:
+        return function(*arrays)
+
+    def on_one_device(*arrays: Any) -> tuple[Any, Any]:
+        stacked, sums = function(*arrays)
+        return stacked, jax.lax.psum(sums, _AXIS)
+
+    return jax.shard_map(
+        on_one_device,
+        mesh=mesh,
+        in_specs=jax.tree.map(_split, arrays),
+        out_specs=(PartitionSpec(_AXIS), PartitionSpec()),
+        check_vma=False,
+    )(*arrays)
+
+
+def _split(array: Any) -> PartitionSpec:
+    return PartitionSpec(_AXIS) if array.ndim == 3 else PartitionSpec()
+
+
+def local_mesh(mesh: Mesh) -> Mesh:
+    """Return this host's part of a mesh."""
+    return Mesh(np.array(mesh.local_devices), mesh.axis_names)
+
+
+class Hosts(NamedTuple):
+    """The processes that share a job. Each reads and places its own run of cells."""
+
+    own: int = 0
+    number: int = 1
+
+    @classmethod
+    def of(cls, mesh: Mesh) -> "Hosts":
+        """Return the processes that drive a mesh."""
+        return cls(jax.process_index(), jax.process_count()) if mesh.is_multi_process else cls()
+
+    def share(self, n_rows: int) -> range:
+        """Return this host's rows."""
+        return range(n_rows * self.own // self.number, n_rows * (self.own + 1) // self.number)
+
+    def gather(self, value: Any) -> list[Any]:
+        """Return every host's value, in order. All must call this together."""
+        if self.number == 1:
+            return [value]
+        # As bytes, since the values differ in shape and JAX would narrow 64-bit numbers.
+        message = np.frombuffer(pickle.dumps(value), np.uint8)
+        length = multihost_utils.process_allgather(np.int32(len(message) // 1024 + 1)).max()
+        padded = np.pad(message, (0, 1024 * int(length) - len(message)))
+        return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]

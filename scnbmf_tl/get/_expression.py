@@ -1,0 +1,103 @@
+"""Denoised expression from a negative binomial fit."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._adata.arguments import check_choice, check_number
+from .._adata.design import as_names
+from .._adata.nb_results import StoredNB, read_nb_fit
+from .._adata.results import read_fit
+from .._adata.stream import open_source
+from .._core.blocks import as_sparse, row_slices
+from .._core.count_check import find_transformation
+from .._core.memory import check_memory
+
+
+def expression(
+    adata: AnnData,
+    genes: str | Sequence[str] | None = None,
+    *,
+    key: str = "nbmf",
+    kind: Literal["mean", "pearson"] = "mean",
+    covariates: bool = True,
+    library_size: float | None = None,
+    layer: str | None = None,
+) -> pd.DataFrame:
+    """Return fitted means or Pearson residuals, as cells x genes. Only these genes are computed.
+
+    Parameters
+    ----------
+    adata
+        Holds a fit of `tl.nbmf`, or a projection. Subset it for fewer cells.
+    genes
+        Names of genes that the fit used. By default all of them.
+    key
+        The fit's key.
+    kind
+        `"mean"` is the fitted mean before any dropout. `"pearson"` is the count's distance from its
+        expectation, in standard deviations.
+    covariates
+        Whether to include the batch and covariate terms. Without them every cell is in the average
+        batch, which gives batch-corrected means.
+    library_size
+        Scale the means to this depth, such as 1e4, rather than to each cell's own.
+    layer
+        The counts, for residuals. By default the layer that was fitted.
+
+    Returns
+    -------
+    A float32 table. Cells that the fit left out have zeros.
+    """
+    check_choice("kind", kind, ("mean", "pearson"))
+    fit = read_fit(adata, key, ["nbmf"])
+    positions = _find_genes(adata, genes, fit.used)
+    job = f"A table of {adata.n_obs:,} cells x {len(positions):,} genes"
+    check_memory(4 * adata.n_obs * len(positions), job, "Name fewer `genes`.")
+    model = read_nb_fit(adata, fit, positions)
+    if library_size is not None:
+        if kind == "pearson":
+            raise ValueError("Residuals are at each cell's own depth. Leave `library_size` out.")
+        sizes = np.full(adata.n_obs, check_number("library_size", library_size, positive=True))
+        model = model._replace(cells=model.cells._replace(library_sizes=sizes))
+
+    table = np.empty((adata.n_obs, len(positions)), np.float32)
+    for rows in row_slices(*table.shape):
+        table[rows] = model.means(rows, covariates=covariates)
+    if kind == "pearson":
+        layer = fit.uns["params"].get("layer") if layer is None else layer
+        _to_residuals(table, adata, layer, positions, model)
+    table[~model.cells.used] = 0
+    return pd.DataFrame(table, adata.obs_names, adata.var_names[positions], copy=False)
+
+
+def _find_genes(adata: AnnData, genes: str | Sequence[str] | None, used: np.ndarray) -> np.ndarray:
+    fitted = np.flatnonzero(used)
+    if genes is None:
+        return fitted
+    names, known = as_names("genes", genes), adata.var_names[fitted]
+    if missing := [name for name in names if name not in known]:
+        raise KeyError(
+            f"The fit didn't use {len(missing)} of these genes, such as {missing[:3]}. Check the "
+            "names, or fit again with those genes in `mask_var`."
+        )
+    return fitted[known.get_indexer_for(names)]
+
+
+def _to_residuals(
+    means: np.ndarray, adata: AnnData, layer: str | None, positions: np.ndarray, model: StoredNB
+) -> None:
+    dispersions, dropout = model.genes.noise
+    dropout = 0 if dropout is None else dropout
+    source = open_source(adata, layer)
+    for rows, block in source.blocks():
+        if not block.min() >= 0 or find_transformation(block):
+            raise ValueError(f"{source.slot} no longer holds counts. Pass the counts' `layer`.")
+        counts, own = as_sparse(block[:, positions]), means[rows]
+        for piece in row_slices(*own.shape):
+            expected = (1 - dropout) * own[piece]
+            variances = expected * (1 + (dispersions + dropout) * own[piece])
+            own[piece] = (counts[piece].toarray() - expected) / np.sqrt(variances + 1e-30)

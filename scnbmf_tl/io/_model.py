@@ -1,0 +1,65 @@
+"""Saving a fit's gene side, which is all that `tl.project` needs."""
+
+import tempfile
+from os import PathLike
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._adata.inputs import read_column
+from .._adata.results import read_entry, stored_keys
+
+_METHODS = ("nbmf", "nmf", "nsnmf")
+
+
+def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = None) -> None:
+    """Save a fit as a small .h5ad file, with no cells and no pickled objects.
+
+    Parameters
+    ----------
+    adata
+        Holds a fit of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`.
+    path
+        The file. It is replaced in one step, so a failure leaves any earlier one whole.
+    key
+        The fit to save. By default all of them.
+    """
+    keys = (stored_keys(adata, _METHODS) or ["nbmf"]) if key is None else [key]
+    model = AnnData(
+        obs=pd.DataFrame(index=adata.obs_names[:0]), var=pd.DataFrame(index=adata.var_names)
+    )
+    for name in keys:
+        model.uns[name] = entry = dict(read_entry(adata, name, _METHODS))
+        for slot in entry["slots"]["obs"]:
+            model.obs[slot] = read_column(adata, "obs", slot)[:0]
+        for slot in entry["slots"]["var"]:
+            model.var[slot] = read_column(adata, "var", slot)
+        for slot in entry["slots"]["obsm"]:
+            model.obsm[slot] = np.asarray(adata.obsm[slot][:0])
+        for slot in entry["slots"]["varm"]:
+            model.varm[slot] = np.asarray(adata.varm[slot])
+    path = Path(path)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".scnbmf-") as folder:
+        model.write_h5ad(Path(folder) / "model.h5ad")
+        (Path(folder) / "model.h5ad").replace(path)
+
+
+def read_model(path: str | PathLike[str]) -> AnnData:
+    """Read a file from `write_model`, or any .h5ad file with a fit. Pass it to `tl.project`."""
+    try:
+        model = ad.read_h5ad(path, backed="r")
+    except FileNotFoundError:
+        raise FileNotFoundError(f"There is no model file {str(path)!r}.") from None
+    except (OSError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"{str(path)!r} is not a whole .h5ad file. Save the model again with `io.write_model`."
+        ) from error
+    model.file.close()
+    if not stored_keys(model, _METHODS):
+        raise ValueError(f"{str(path)!r} holds no fit. Save one with `scnbmf_tl.io.write_model`.")
+    return AnnData(
+        obs=model.obs, var=model.var, obsm=dict(model.obsm), varm=dict(model.varm), uns=model.uns
+    )

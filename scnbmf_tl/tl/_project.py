@@ -1,0 +1,157 @@
+"""Placing new cells in a fitted model."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from .._adata.counts import count_blocks, read_size_factors, scan_counts, warn_of_empty
+from .._adata.design import encode
+from .._adata.feedback import progress_bar, warn
+from .._adata.inputs import read_column
+from .._adata.nb_results import Placed, nb_result, read_gene_side, read_terms
+from .._adata.reference import Match, match_genes
+from .._adata.results import Result, Slots, StoredFit, name_slots, read_fit, spread, write_results
+from .._adata.stream import Source, open_source
+from .._core.nb.design import Design
+from .._core.nb.projection import project_nb
+from .._core.sharding import Devices, Hosts, resolve_mesh
+from ..io import read_model
+
+
+def project(
+    query: AnnData,
+    reference: AnnData | str | PathLike[str],
+    *,
+    key: str = "nbmf",
+    layer: str | None = None,
+    size_factor_key: str | None = None,
+    check_values: bool = True,
+    device: Devices = None,
+    progress: bool | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Give new cells their factors in a fitted model, whose gene side doesn't move.
+
+    Genes are matched by name, and those that the query lacks leave the likelihood. A batch that the
+    model hasn't seen is taken to be its average batch. No cell's result depends on the others.
+
+    Parameters
+    ----------
+    query
+        Cells x genes, with values of the kind that the reference was fitted on. It may be backed or
+        lazy.
+    reference
+        A fitted AnnData, or the path of a file from `io.write_model`.
+    key
+        The fit: one of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`.
+    layer
+        The query's layer with the values, if they aren't in `X`.
+    size_factor_key
+        For nbmf: the query's size factors, if the reference was fitted with some. They must be on
+        the same scale. By default, the column of the same name.
+    check_values
+        For nbmf: refuse values that look normalised or log-transformed.
+    device
+        As in `tl.nbmf`.
+    progress
+        Whether to show a progress bar. By default it appears after a few seconds.
+    key_added
+        The key under which to store the result. By default the reference's.
+    copy
+        Return a copy instead of writing to `query`.
+
+    Returns
+    -------
+    The copy, if one was asked for. The query gets the slots of the reference's method, for its own
+    cells and genes, and:
+
+    `obs[f"{key}_misfit"]`
+        How badly the model describes the cell. Types that the reference lacks score high.
+    """
+    if not isinstance(reference, AnnData):
+        reference = read_model(reference)
+    fit = read_fit(reference, key, ("nbmf", "nmf", "nsnmf"))
+    slots = fit.slots if key_added is None else name_slots(fit.slots.method, key_added)
+    mesh = resolve_mesh(device)
+    source = open_source(query, layer, copy=copy, hosts=Hosts.of(mesh))
+    match = match_genes(query, reference, fit)
+    params: dict[str, Any] = {
+        "layer": layer,
+        "size_factor_key": size_factor_key,
+        "check_values": check_values,
+    }
+    result = _project_nb(query, source, reference, fit, match, slots, mesh, progress, **params)
+    return write_results(query, result, copy=copy)
+
+
+def _project_nb(
+    query: AnnData,
+    source: Source,
+    reference: AnnData,
+    fit: StoredFit,
+    match: Match,
+    slots: Slots,
+    device: Devices,
+    progress: bool | None,
+    *,
+    layer: str | None,
+    size_factor_key: str | None,
+    check_values: bool,
+) -> Result:
+    fitted_sizes = fit.uns["params"].get("size_factor_key")
+    if size_factor_key is not None and fitted_sizes is None:
+        raise ValueError("The reference was fitted on library sizes. Leave `size_factor_key` out.")
+    genes, shared = read_gene_side(reference, fit, match.fitted), match.positions >= 0
+    design = encode(query, read_terms(fit), genes.gene_covariates)
+    no_sample = np.zeros(query.n_obs, bool)
+    found = scan_counts(
+        query, source, match.used, no_sample, check_values=check_values, size_genes=shared
+    )
+    means, trend = (
+        read_column(reference, "var", fit.slots.column(name)).to_numpy()
+        for name in ("mean", "dispersion_trend")
+    )
+    if fitted_sizes is None:
+        # The total that the cell would have over the reference's genes.
+        sizes = found.cell_totals * fit.uns["mean_total"] / means[match.positions[shared]].sum()
+    else:
+        sizes = read_size_factors(query, size_factor_key or fitted_sizes, found.cells)
+    warn_of_empty(source.slot, 0, int((~found.cells).sum()))
+    _warn_of_unknown(query, fit, design)
+
+    with progress_bar("project", progress, unit=" cells", total=int(found.cells.sum())) as advance:
+        blocks, mesh = count_blocks(source, found.cells, match.used), resolve_mesh(device)
+        placed = project_nb(
+            blocks, sizes, design, genes, mesh, most_cells=source.most_rows, advance=advance
+        )
+    params = {**fit.uns["params"], "layer": layer}
+    entry = {
+        **fit.uns,
+        "projected": True,
+        "params": {k: v for k, v in params.items() if v is not None},
+    }
+    per_gene = {
+        "mean": spread(means[match.positions[shared]], shared),
+        "dispersion_trend": spread(trend[match.fitted], match.used),
+    }
+    result = nb_result(
+        slots, entry, Placed(placed.cells, sizes, found.cells), genes, match.used, per_gene
+    )
+    return result._replace(obs={**result.obs, slots.column("misfit"): placed.misfit})
+
+
+def _warn_of_unknown(query: AnnData, fit: StoredFit, design: Design) -> None:
+    terms = read_terms(fit)
+    categories = terms["column"][~terms["continuous"]].unique()
+    unknown = {name for name in terms["column"] if name not in query.obs.columns}
+    unknown |= {
+        name for name, levels in zip(categories, design.levels.T, strict=True) if levels.min() < 0
+    }
+    if unknown:
+        warn(
+            f"The query's obs lacks {sorted(unknown)}, or has batches there that the reference "
+            "hasn't. Those cells are taken to be in the reference's average batch."
+        )
