@@ -36,7 +36,7 @@ def read_complete(
         noun, count = "cell" if axis == "obs" else "gene", missing.sum()
         raise ValueError(
             f"adata.{axis}[{name!r}] is missing for {count:,} {noun}{'s' * int(count > 1)}, the "
-            f"first being {column.index[int(missing.argmax())]!r}. Fill it in, or drop those {noun}s."
+            f"first being {column.index[missing][0]!r}. Fill it in, or drop those {noun}s."
         )
     return column
 

@@ -65,9 +65,7 @@ def describe_fit(
         "null_deviance": fit.quality.null_deviance,
         "deviance_explained": fit.quality.shares,
         "cell_prior": {
-            "basis": prior.basis,
-            "centre": prior.centre,
-            "precisions": prior.precisions,
+            name: value for name, value in prior._asdict().items() if name != "uncertainty"
         },
     }
     return entry | ({"terms": terms} if len(terms) else {})

@@ -1,14 +1,29 @@
 """Re-estimating each gene's zero inflation, one scoring step at a time."""
 
 import numpy as np
+from scipy import sparse
 
-from .likelihood import Terms
+from .dispersion import MIN_DISPERSION
+from .likelihood import Noise, Terms
 
-START = 0.05
 _BOUNDS = 1e-4, 0.95
+_LONGEST_STEP = 0.15
 _LEAST_SPREAD = 1e-3
 # However much the mean and the dispersion could stand in for it, this much information is kept.
 _LEAST_OWN_SHARE = 0.02
+
+
+def first_dropout(counts: sparse.csr_array, dispersions: np.ndarray, *, refit: bool) -> Noise:
+    """Guess that the zeros of the most widely detected genes are mostly dropout.
+
+    From too low a guess the dispersions grow to explain the zeros, and leave that state slowly.
+    """
+    zeros = 1 - np.bincount(counts.indices, minlength=counts.shape[1]) / counts.shape[0]
+    dropout = np.clip(0.8 * np.minimum(zeros, np.quantile(zeros, 0.02)), _BOUNDS[0], 0.5)
+    if refit:
+        # At high means the first estimate has taken about this much of the dropout for dispersion.
+        dispersions = np.maximum(dispersions / (1 + 8 * dropout), MIN_DISPERSION)
+    return Noise(dispersions, dropout)
 
 
 def refit_dropout(
@@ -39,4 +54,5 @@ def refit_dropout(
         # DerSimonian and Laird's moment estimate of how much the true rates differ.
         between = max((information @ (own - expected) ** 2 - len(own)) / information.sum(), 0)
     share = between / (between + 1 / information)
-    return np.clip(expected + share * (own - expected), *_BOUNDS)
+    step = np.clip(expected + share * (own - expected) - dropout, -_LONGEST_STEP, _LONGEST_STEP)
+    return np.clip(dropout + step, *_BOUNDS)

@@ -9,15 +9,16 @@ from scipy import sparse
 
 from ..checkpoint import Checkpoint
 from ..compiled import narrow
-from ..device_blocks import plan_layout
+from ..device_blocks import Layout, plan_layout
 from ..memory import check_memory
 from ..sharding import place
-from . import dropout, passes
+from . import passes
 from .descent import fingerprint
 from .design import Design, Rows
 from .dispersion import Method, estimate_dispersion
-from .dispersion.nodes import fit_rates, place_nodes, tabulate
+from .dispersion.nodes import Table, fit_rates, place_nodes, tabulate
 from .dispersion.refit import tabulate_saturated
+from .dropout import first_dropout
 from .likelihood import POISSON_DISPERSION, Noise
 from .objective import Point, Problem
 from .passes import Sides
@@ -39,6 +40,13 @@ class Model(NamedTuple):
     zero_inflated: bool = False
     ridge: float | None = None
     l1: float = 0.0
+
+    @property
+    def refit(self) -> Method | None:
+        """How dispersions are re-estimated, if they are."""
+        return (
+            self.dispersion if self.refit_dispersion and isinstance(self.dispersion, str) else None
+        )
 
 
 class Fit(NamedTuple):
@@ -62,45 +70,27 @@ def fit_nb(
     mesh: Mesh,
 ) -> Fit:
     """Fit counts that have no empty row or column."""
-    n_cells, n_genes = counts.shape
     depths = library_sizes / library_sizes.mean()
-    layout, rows = plan_layout(n_cells, n_genes, mesh), Rows.of(model.n_comps, design)
-    n_bytes = 8 * counts.nnz + _BYTES_PER_VALUE * n_cells * rows.n_columns
-    check_memory(
-        n_bytes / mesh.size
-        + _BYTES_PER_VALUE * n_genes * rows.n_rows
-        + _BYTES_PER_ENTRY * layout.n_rows * n_genes,
-        f"Fitting {model.n_comps} components to {n_cells:,} cells x {n_genes:,} genes",
-        "Lower `max_cells` or `n_comps`, or choose fewer genes.",
-        mesh.local_devices[0],
-    )
+    layout, rows = plan_layout(*counts.shape, mesh), Rows.of(model.n_comps, design)
+    _check_fits(counts, layout, rows, mesh)
     data = passes.load(mesh, layout, counts, np.log(depths), design.levels)
     with ThreadPoolExecutor(2) as pool:
+        features = {"lasso": model.l1 > 0, "zero_inflated": model.zero_inflated}
         programs = compile_programs(
-            pool,
-            mesh,
-            data,
-            rows,
-            n_genes,
-            controls.optimizer,
-            lasso=model.l1 > 0,
-            zero_inflated=model.zero_inflated,
+            pool, mesh, data, rows, counts.shape[1], controls.optimizer, **features
         )
         components = pool.submit(principal_components, counts, depths, design, model.n_comps, seed)
-        dispersions, trend, abundance = _first_dispersions(counts, depths, design, model)
-        saturated = tabulate_saturated(counts, dispersions)
-        table = tabulate(counts, place_nodes(depths, np.arange(n_cells)))
-        rates = fit_rates(table, dispersions)
-        start = choose_start(counts, depths, design, components.result(), rates, dispersions)
+        noise, trend, abundance = _first_noise(counts, depths, design, model)
+        saturated = tabulate_saturated(counts, noise.dispersions)
+        table = tabulate(counts, place_nodes(depths, np.arange(len(depths))))
+        start = choose_start(
+            counts, depths, design, components.result(), _rates(table, noise), noise.dispersions
+        )
 
-    refit = (
-        model.dispersion if isinstance(model.dispersion, str) and model.refit_dispersion else None
-    )
     problem = Problem(
-        mesh, data, design, programs, saturated, abundance, refit, model.ridge, model.l1
+        mesh, data, design, programs, saturated, abundance, model.refit, model.ridge, model.l1
     )
     values = place(mesh, narrow(Sides(layout.stack(start.cells), start.genes)))
-    noise = Noise(dispersions, np.full(n_genes, dropout.START) if model.zero_inflated else None)
     point, checkpoint = Point(values, noise, trend, start.priors, start.gene_variances), None
     if controls.checkpoints:
         job = counts.data, counts.indices, counts.indptr, library_sizes, design, model, seed, layout
@@ -108,25 +98,45 @@ def fit_nb(
         checkpoint = Checkpoint.of(controls.checkpoints, job, rules)
     last, history = solve(problem, point, controls, checkpoint)
 
-    noise = last.point.noise
-    null_rates = fit_rates(table, noise.dispersions) / (
-        1 if noise.dropout is None else 1 - noise.dropout
+    cells, genes, quality = summarise(
+        problem, layout, last, np.log(_rates(table, last.point.noise))
     )
-    cells, genes, quality = summarise(problem, layout, last, np.log(null_rates))
     genes = genes._replace(intercepts=genes.intercepts - np.log(library_sizes.mean()))
     return Fit(cells, genes, last.point.trend, quality, history)
 
 
-def _first_dispersions(
+def _check_fits(counts: sparse.csr_array, layout: Layout, rows: Rows, mesh: Mesh) -> None:
+    n_cells, n_genes = counts.shape
+    shared_out = 8 * counts.nnz + _BYTES_PER_VALUE * n_cells * rows.n_columns
+    on_each = n_genes * (_BYTES_PER_VALUE * rows.n_rows + _BYTES_PER_ENTRY * layout.n_rows)
+    check_memory(
+        shared_out / mesh.size + on_each,
+        f"Fitting {rows.n_comps} components to {n_cells:,} cells x {n_genes:,} genes",
+        "Lower `max_cells` or `n_comps`, or choose fewer genes.",
+        mesh.local_devices[0],
+    )
+
+
+def _first_noise(
     counts: sparse.csr_array, depths: np.ndarray, design: Design, model: Model
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the dispersions, their trend, and the abundance that the trend follows."""
-    if not isinstance(model.dispersion, str):
-        given = np.maximum(model.dispersion, POISSON_DISPERSION)
-        return given, given, np.zeros_like(given)
-    groups = None
-    # A re-estimate allows for every term of the model, and at less cost.
-    if design.levels.size and not model.refit_dispersion:
-        groups = np.unique(design.levels, axis=0, return_inverse=True)[1]
-    found = estimate_dispersion(counts, depths, method=model.dispersion, groups=groups)
-    return found.values, found.trend, found.abundance
+) -> tuple[Noise, np.ndarray, np.ndarray]:
+    """Return the noise, the dispersions' trend, and the abundance that the trend follows."""
+    if isinstance(model.dispersion, str):
+        groups = None
+        # A re-estimate allows for every term of the model, and at less cost.
+        if design.levels.size and not model.refit:
+            groups = np.unique(design.levels, axis=0, return_inverse=True)[1]
+        found = estimate_dispersion(counts, depths, method=model.dispersion, groups=groups)
+        noise, trend, abundance = Noise(found.values), found.trend, found.abundance
+    else:
+        trend = np.maximum(model.dispersion, POISSON_DISPERSION)
+        noise, abundance = Noise(trend), np.zeros_like(trend)
+    if model.zero_inflated:
+        noise = first_dropout(counts, noise.dispersions, refit=model.refit is not None)
+    return noise, trend, abundance
+
+
+def _rates(table: Table, noise: Noise) -> np.ndarray:
+    """Return the genes' means at the average depth, in the model without factors."""
+    rates = fit_rates(table, noise.dispersions)
+    return rates if noise.dropout is None else rates / (1 - noise.dropout)

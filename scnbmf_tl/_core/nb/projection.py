@@ -45,7 +45,7 @@ class Projected(NamedTuple):
     """Where all cells lie, and how well the model describes them. Cells not given have zeros."""
 
     cells: np.ndarray  # factors, then the gene covariates' coefficients
-    misfit: np.ndarray  # deviance over what the model's own noise would roughly give
+    misfit: np.ndarray  # penalised deviance, over what the model's noise would roughly give
 
 
 class _Search(NamedTuple):
@@ -96,8 +96,9 @@ def project_nb(
     prior, n_comps = genes.prior, genes.loadings.shape[1]
     placed = np.zeros((len(library_sizes), len(prior.precisions) + 1), np.float32)
     for cells, found in chain(*Hosts.of(mesh).gather(results)):
+        origins = prior.centre + design.of_cells(cells).indicators() @ prior.shifts
         placed[cells] = found
-        placed[cells, :n_comps] = (found[:, :n_comps] - prior.centre) @ prior.basis
+        placed[cells, :n_comps] = (found[:, :n_comps] - origins) @ prior.basis
     return Projected(placed[:, :-1], placed[:, -1])
 
 
@@ -105,9 +106,11 @@ def _freeze(genes: GeneSide) -> Frozen:
     prior = genes.prior
     loadings = prior.basis @ genes.loadings.T
     intercepts = genes.intercepts - prior.centre @ loadings
+    coefficients = genes.coefficients.T.copy()
+    coefficients[len(coefficients) - len(prior.shifts) :] -= prior.shifts @ loadings
     frozen = Frozen(
         np.vstack([loadings, genes.gene_covariates.T]),
-        np.vstack([intercepts, genes.coefficients.T, np.zeros_like(intercepts)]),
+        np.vstack([intercepts, coefficients, np.zeros_like(intercepts)]),
         genes.noise,
         prior.precisions,
         np.vstack([prior.uncertainty.T, 0 * genes.gene_covariates.T]),
@@ -172,7 +175,8 @@ def _project_block(block: Data, known: jax.Array, frozen: Frozen) -> tuple[jax.A
     weights, terms = likelihood.assess(counts, means_at(search.values), frozen.noise)
     ones = jnp.ones((counts.shape[1], 1))
     usual = weights * jnp.log1p(0.5 / (weights + 1e-30))
-    misfit = dot(terms.misfit, ones) / dot(usual, ones)
+    penalty = dot(search.values**2, frozen.precisions[:, None]) / 2
+    misfit = (dot(terms.misfit, ones) + penalty) / dot(usual, ones)
     return jnp.concatenate([search.values, misfit], axis=1), ()
 
 

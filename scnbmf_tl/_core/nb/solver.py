@@ -90,11 +90,12 @@ def _take_round(
     if np.isnan(gain) or gain < -_MOST_SETBACK * yardstick:
         state = problem.programs.initial_state(last.point.values)
         return _Progress(last.point, state, rate * _UNDONE, True, history), last
+    settled = max(abs(gain), float(ended.remaining)) < controls.tol * yardstick
     history = History(
         np.append(history.steps, history.n_iter),
         np.append(history.losses, trial.loss),
         history.n_iter,
-        converged=max(abs(gain), float(ended.remaining)) < controls.tol * yardstick,
+        converged=settled and not now.undone,
     )
     rate *= _UPHILL if gain < 0 else _rate_change(float(ended.persistence))
     return _Progress(trial.point, ended.state, rate, False, history), trial

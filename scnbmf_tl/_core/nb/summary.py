@@ -7,6 +7,7 @@ import numpy as np
 from ..compiled import narrow
 from ..device_blocks import Layout
 from ..sharding import fetch, place
+from .alignment import level_shifts
 from .likelihood import Noise
 from .objective import Assessed, Problem, assess, next_objective
 from .orientation import orient
@@ -16,12 +17,13 @@ from .passes import Sides
 class CellPrior(NamedTuple):
     """The ridge that the fit put on a cell, in the solver's coordinates.
 
-    factors = (coordinates - centre) @ basis, and a coordinate's ridge is its entry of `precisions`
-    plus the sum over genes of information x `uncertainty`.
+    factors = (coordinates - centre - its levels' shifts) @ basis. A coordinate's ridge is its entry
+    of `precisions` plus the sum over genes of information x `uncertainty`.
     """
 
     basis: np.ndarray
     centre: np.ndarray
+    shifts: np.ndarray  # levels x components
     precisions: np.ndarray  # of the factors, then of the gene covariates' coefficients
     uncertainty: np.ndarray  # genes x components
 
@@ -58,11 +60,18 @@ def summarise(
     )
     # At the optimum the likelihood pulls on the factors just as hard as the ridge holds them back.
     pull = (ridge * cells)[:, rows.factors]
-    centre = cells[:, rows.factors].mean(axis=0)
-    cells[:, rows.factors] -= centre
-    genes[rows.intercept] += centre @ genes[rows.factors]
+    factors, loadings, indicators = cells[:, rows.factors], genes[rows.factors], design.indicators()
+    shifts = np.zeros((len(design.categories), rows.n_comps))
+    if shifts.size:
+        basis = orient(factors - factors.mean(axis=0), loadings, rotate=True)
+        shifts = np.linalg.solve(basis.T, level_shifts(factors @ basis, indicators).T).T
+        factors -= indicators @ shifts
+        genes[rows.levels] += shifts @ loadings
+    centre = factors.mean(axis=0)
+    factors -= centre
+    genes[rows.intercept] += centre @ loadings
     # The intercept becomes that of the average batch.
-    frequencies, levels = design.indicators().mean(axis=0), genes[rows.levels]
+    frequencies, levels = indicators.mean(axis=0), genes[rows.levels]
     for category in np.unique(design.categories):
         own = design.categories == category
         average = frequencies[own] @ levels[own]
@@ -83,6 +92,7 @@ def summarise(
     final, null = assess_at(cells, genes), assess_at(null_cells, null_genes)
     if not final.log_likelihood > null.log_likelihood:
         final, cells, basis = null, null_cells, np.eye(rows.n_comps)
+        centre, shifts = 0 * centre, 0 * shifts
     pulls = np.diag(np.linalg.solve(basis, pull.T @ cells[:, rows.factors]))
     shares = _shares(final, null, np.maximum(pulls, 0))
     order = np.argsort(-shares, kind="stable")
@@ -96,7 +106,7 @@ def summarise(
         final.genes[rows.intercept],
         final.genes[rows.covariates.start :].T,
         point.noise,
-        CellPrior(basis[:, order], centre, precisions, uncertainty),
+        CellPrior(basis[:, order], centre, shifts, precisions, uncertainty),
     )
     deviances = (2 * max(float(fit.found.terms.misfit.sum()), 0) for fit in (final, null))
     quality = Quality(final.log_likelihood, next(deviances), next(deviances), shares[order])
