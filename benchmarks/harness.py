@@ -45,14 +45,18 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return arguments
 
 
-def load(folder: Path, name: str, n_genes: int | None = None) -> ad.AnnData:
-    """Read a workload: genes seen in 5 cells, with `highly_variable` marking those to fit."""
-    workload = WORKLOADS[name]
-    adata = ad.read_h5ad(folder / "labelled" / f"{workload.file}.h5ad")
+def load(folder: Path, name: str) -> ad.AnnData:
+    """Read a workload."""
+    return prepare(folder, WORKLOADS[name].file, WORKLOADS[name].n_genes)
+
+
+def prepare(folder: Path, file: str, n_genes: int | None) -> ad.AnnData:
+    """Read the genes seen in 5 cells, with `highly_variable` marking those to fit."""
+    adata = ad.read_h5ad(folder / "labelled" / f"{file}.h5ad")
     adata = adata[adata.obs["cell_type"] != "hybrid"].copy()
     sc.pp.filter_genes(adata, min_cells=5)
     adata.var["highly_variable"] = True
-    if n_genes := n_genes or workload.n_genes:
+    if n_genes:
         logged = sc.pp.log1p(sc.pp.normalize_total(adata, target_sum=1e4, copy=True), copy=True)
         variable = sc.pp.highly_variable_genes(logged, n_top_genes=n_genes, inplace=False)
         adata.var["highly_variable"] = variable["highly_variable"].to_numpy()

@@ -14,6 +14,7 @@ import anndata as ad
 import harness
 import jax
 import numpy as np
+from quality import explained, log_mean_sides, thin, with_intercepts
 from scipy import sparse, stats
 
 from scnbmf_tl import metrics, tl
@@ -43,10 +44,9 @@ def ours(path: Path, n_comps: int, device: str) -> Run:
     first, _ = harness.timed(lambda: tl.nbmf(adata, n_comps, device=device, progress=False))
     gigabytes = harness.peak_gigabytes()
     again, _ = harness.timed(lambda: tl.nbmf(adata, n_comps, device=device, progress=False))
-    adata = adata[:, adata.var["highly_variable"]]
-    terms = adata.obs["nbmf_offset"].to_numpy(), adata.var["nbmf_intercept"].to_numpy()
-    factors, loadings = np.array(adata.obsm["X_nbmf"]), np.array(adata.varm["nbmf"])
-    return Run(first, again, gigabytes, factors, *with_intercepts(factors, loadings, *terms))
+    cells, genes = log_mean_sides(adata)
+    genes = genes[adata.var["highly_variable"]]
+    return Run(first, again, gigabytes, adata.obsm["X_nbmf"], cells, genes)
 
 
 def fastglmpca(path: Path, n_comps: int, device: str) -> Run:
@@ -61,38 +61,6 @@ def fastglmpca(path: Path, n_comps: int, device: str) -> Run:
     factors = fit.U * fit.d
     gigabytes = harness.peak_gigabytes()
     return Run(seconds, np.nan, gigabytes, factors, *with_intercepts(factors, fit.V, *terms))
-
-
-def with_intercepts(
-    factors: np.ndarray, loadings: np.ndarray, offsets: np.ndarray, intercepts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    return (
-        np.column_stack([factors, offsets, np.ones(len(factors))]),
-        np.column_stack([loadings, np.ones(len(loadings)), intercepts]),
-    )
-
-
-def explained(
-    run: Run, fitted: sparse.csr_matrix, scored: sparse.csr_matrix, scale: float
-) -> float:
-    """Return the Poisson deviance of `scored` that a fit explains, against depth x gene share."""
-    depths, totals = (np.asarray(fitted.sum(axis=axis), float).ravel() for axis in (1, 0))
-    entries = scored.tocoo()
-    known = (depths[entries.row] > 0) & (totals[entries.col] > 0)
-    rows, columns, counts = (
-        entries.row[known],
-        entries.col[known],
-        entries.data[known].astype(float),
-    )
-
-    def deviance(means_at_counts: np.ndarray, total_mean: float) -> float:
-        return (
-            counts * (np.log(counts / (scale * means_at_counts)) - 1)
-        ).sum() + scale * total_mean
-
-    means = np.exp(run.cells @ run.genes.T)
-    model = deviance(means[rows, columns], means[depths > 0][:, totals > 0].sum())
-    return 1 - model / deviance(depths[rows] * totals[columns] / totals.sum(), totals.sum())
 
 
 def contest(adata: ad.AnnData, n_comps: int, device: str, peer: bool) -> dict[str, Run]:
@@ -113,7 +81,7 @@ def speed(data: Path, device: str, peer: bool) -> None:
         for method, run in runs.items():
             adata.obsm["embedding"] = run.embedding
             ari = metrics.cluster_scores(adata, use_rep="embedding", n_fits=5)["ari"]
-            share = explained(run, counts, counts, 1)
+            share = explained(run.cells, run.genes, counts)
             times = f"{run.seconds:8.2f} {run.again:9.2f}"
             print(f"{name:9} {method:12} {times} {share:19.3f} {ari:12.3f}")
         if peer:
@@ -124,11 +92,9 @@ def speed(data: Path, device: str, peer: bool) -> None:
 
 def held_out(data: Path, device: str, peer: bool) -> None:
     adata = harness.load(data, "zheng")
-    whole, chosen = adata.X.copy(), adata.var["highly_variable"].to_numpy()
-    adata.X.data = np.random.default_rng(0).binomial(whole.data.astype(int), 0.8).astype("f")
-    adata.X.eliminate_zeros()
+    (adata.X, scored), chosen = thin(adata.X), adata.var["highly_variable"].to_numpy()
     for method, run in contest(adata, 20, device, peer).items():
-        share = explained(run, adata.X[:, chosen], (whole - adata.X)[:, chosen], 0.2 / 0.8)
+        share = explained(run.cells, run.genes, adata.X[:, chosen], scored[:, chosen])
         print(f"zheng, {method}: {share:.3f} of the deviance of a held-out 20% explained")
 
 
@@ -171,7 +137,7 @@ def memory(data: Path, device: str, peer: bool) -> None:
 
 
 def brain(data: Path, device: str, peer: bool) -> None:
-    adata = harness.load(data, "brain", n_genes=2000)
+    adata = harness.prepare(data, harness.WORKLOADS["brain"].file, n_genes=2000)
     tl.nbmf(adata, device=device)
     scores = metrics.cluster_scores(adata)
     print(f"brain, the paper's protocol: NMI {scores['nmi']:.3f}, ARI {scores['ari']:.3f}")

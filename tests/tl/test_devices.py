@@ -1,0 +1,124 @@
+"""Several devices and several hosts. They need processes of their own, started with JAX's flags."""
+
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+from scipy import sparse
+
+import scnbmf_tl as snb
+from scnbmf_tl._core import compiled
+from scnbmf_tl._core.device_blocks import Layout
+from scnbmf_tl._core.nb import descent, passes, programs, projection
+from scnbmf_tl._core.nb.design import Design, Rows
+from scnbmf_tl._core.nb.likelihood import Noise
+from scnbmf_tl._core.sharding import resolve_mesh
+
+OPTIONS = {"batch_key": "batch", "max_cells": 251}
+WORKER = f"""
+import os, sys
+import anndata, jax, numpy
+folder, address, own, number, dies = sys.argv[1:]
+if int(number) > 1:
+    jax.distributed.initialize(
+        address, int(number), int(own), coordinator_bind_address=address, heartbeat_timeout_seconds=10
+    )
+import scnbmf_tl
+from scnbmf_tl._adata import stream
+from scnbmf_tl._core.nb import solver
+
+read, rows = stream.read_rows, []
+stream.read_rows = lambda stored, span, slot: (rows.extend([span.start, span.stop]), read(stored, span, slot))[1]
+if own == dies:
+    solver.revise = lambda *_, **__: os._exit(1)
+adata = anndata.read_h5ad(f"{{folder}}/counts.h5ad", backed="r")
+scnbmf_tl.tl.nbmf(adata, 4, device=jax.devices(), **{OPTIONS})
+numpy.savez(f"{{folder}}/{{own}}.npz", factors=adata.obsm["X_nbmf"], rows=rows, devices=jax.device_count())
+"""
+
+
+@pytest.fixture
+def single(tmp_path):
+    """A fit on one device, of a number of cells that nothing divides."""
+    adata = snb.datasets.simulate(307, 200, n_comps=4, mean_count=3.0, n_batches=2)
+    adata.write_h5ad(tmp_path / "counts.h5ad")
+    return snb.tl.nbmf(adata, 4, device="cpu", copy=True, **OPTIONS).obsm["X_nbmf"]
+
+
+def run_workers(folder, n_hosts, n_devices, dies=None):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(n_devices),
+        "no_proxy": "127.0.0.1",
+    }
+
+    def run(own):
+        command = [sys.executable, "-c", WORKER, *map(str, (folder, address, own, n_hosts, dies))]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180)
+
+    with ThreadPoolExecutor(n_hosts) as pool:
+        return list(pool.map(run, range(n_hosts)))
+
+
+@pytest.mark.parametrize(("n_hosts", "n_devices"), [(1, 4), (2, 1)])
+def test_devices_and_hosts_match_one_device(single, tmp_path, n_hosts, n_devices):
+    for own, worker in enumerate(run_workers(tmp_path, n_hosts, n_devices)):
+        assert worker.returncode == 0, worker.stderr
+        with np.load(tmp_path / f"{own}.npz") as found:
+            assert found["devices"] == n_hosts * n_devices
+            assert set(found["rows"]) == {307 * own // n_hosts, 307 * (own + 1) // n_hosts}
+            np.testing.assert_allclose(found["factors"], single, atol=2e-3)
+
+
+def test_when_a_host_dies_the_other_fails_with_a_message(single, tmp_path):
+    survivor, _ = run_workers(tmp_path, n_hosts=2, n_devices=1, dies=1)
+    assert survivor.returncode != 0
+    assert any(word in survivor.stderr.lower() for word in ("connection", "heartbeat"))
+    assert not list(tmp_path.glob("*.npz"))
+
+
+def test_a_device_cannot_be_listed_twice(counts):
+    with pytest.raises(ValueError, match="different devices"):
+        snb.tl.nbmf(counts, 4, device=["cpu", "cpu"])
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_every_kernel_lowers_for_accelerators_in_full_float32(platform, monkeypatch):
+    texts = {}
+
+    def lower(function, mesh, fixed, *examples):
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), examples)
+        exporter = jax.export.export(
+            jax.jit(lambda *a: jax.tree.leaves(function(*fixed, *a))), platforms=[platform]
+        )
+        texts[function] = exporter(*shapes).mlir_module()
+
+    monkeypatch.setattr(programs, "compile_for", lower)
+    mesh, fractions = resolve_mesh("cpu"), sparse.csr_array(np.eye(8, 5, dtype=np.float32) / 2)
+    design = Design(np.zeros((8, 1)), np.zeros((8, 1), int), np.zeros(1, int), np.zeros((5, 0)))
+    data = passes.load(mesh, Layout(8, 2, 4), fractions, np.zeros(8), design.levels)
+    with ThreadPoolExecutor(1) as pool:
+        programs.compile_programs(
+            pool, mesh, data, Rows.of(3, design), 5, descent.ADAM, lasso=True, zero_inflated=True
+        )
+    floats = compiled.floats
+    frozen = projection.Frozen(
+        floats(3, 5), floats(4, 5), Noise(floats(5), floats(5)), floats(3), floats(3, 5)
+    )
+    lower(projection.project_blocks, mesh, (mesh,), data, floats(2, 4, 2), frozen)
+
+    for function in (passes.assess, descent.descend, projection.project_blocks):
+        lines = texts[function].splitlines()
+        products = [line for line in lines if "stablehlo.dot_general" in line]
+        assert products
+        assert all("HIGHEST, HIGHEST" in line for line in products)
+        assert not any(
+            "xf64>" in line or "callback" in line and "custom_call" in line for line in lines
+        )

@@ -1,0 +1,157 @@
+"""Data on disk, samples of many cells, and checkpoints."""
+
+import anndata as ad
+import dask.array
+import numpy as np
+import pytest
+from nb_reference import dense, log_means, share_recovered
+from scipy import sparse
+from sklearn.neighbors import NearestNeighbors
+
+import scnbmf_tl as snb
+from scnbmf_tl._adata import stream
+from scnbmf_tl._core import compiled, memory
+from scnbmf_tl._core.nb import passes, solver
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(stream, "_ENTRIES_PER_BLOCK", 200 * 47)
+
+
+@pytest.fixture(params=["backed", "backed dense", "lazy zarr", "lazy h5ad", "dask"])
+def on_disk(request, tmp_path):
+    def store(adata):
+        adata = adata.copy()
+        if request.param in ("backed dense", "dask"):
+            adata.X = dense(adata.X)
+        if request.param == "dask":
+            adata.X = dask.array.from_array(adata.X, chunks=(64, 120))
+            return adata
+        path = tmp_path / ("data.zarr" if request.param == "lazy zarr" else "data.h5ad")
+        (adata.write_zarr if request.param == "lazy zarr" else adata.write_h5ad)(path)
+        if request.param.startswith("lazy"):
+            return ad.experimental.read_lazy(path)
+        opened = ad.read_h5ad(path, backed="r")
+        request.addfinalizer(opened.file.close)
+        return opened
+
+    return store
+
+
+def test_every_call_gives_what_it_gives_in_memory(on_disk):
+    adata = snb.datasets.simulate(300, 200, n_comps=4, n_types=4, mean_count=3.0, n_batches=3)
+    stored = on_disk(adata)
+    for data in (adata, stored):
+        snb.pp.deviant_genes(data, 150, batch_key="batch")
+        snb.tl.dispersion(data, groupby="batch")
+        snb.tl.nbmf(data, 4, batch_key="batch")
+        snb.tl.nbmf(data, 4, batch_key="batch")
+        snb.tl.project(data, adata, key_added="placed")
+    for column in ("deviance", "nb_dispersion"):
+        np.testing.assert_allclose(stored.var[column], adata.var[column], rtol=1e-6)
+    np.testing.assert_allclose(stored.obsm["X_nbmf"], adata.obsm["X_nbmf"], atol=1e-4)
+    np.testing.assert_allclose(stored.obsm["placed"], adata.obsm["placed"], atol=2e-3)
+    residuals = (snb.get.expression(data, kind="pearson") for data in (stored, adata))
+    np.testing.assert_allclose(*residuals, atol=1e-2)
+
+
+def test_bad_values_are_counted_across_blocks(counts, on_disk):
+    counts.X = sparse.csr_matrix(
+        np.where(np.isin(np.arange(300), [70, 290])[:, None], np.nan, dense(counts.X))
+    )
+    with pytest.raises(ValueError, match="400 NaN or infinite values, the first at cell 'cell_70'"):
+        snb.tl.nbmf(on_disk(counts), 4)
+
+
+def test_logged_values_on_disk_are_refused(counts, on_disk):
+    counts.layers["raw"], counts.X = counts.X, counts.X.log1p()
+    with pytest.raises(ValueError, match="pass `layer='raw'`"):
+        snb.tl.nbmf(on_disk(counts), 4)
+
+
+def test_what_cannot_be_streamed_or_written_is_refused_first(counts, tmp_path):
+    counts.write_h5ad(tmp_path / "csr.h5ad")
+    counts.X = counts.X.tocsc()
+    counts.write_h5ad(tmp_path / "csc.h5ad")
+    by_cell, by_gene = (
+        ad.read_h5ad(tmp_path / f"{name}.h5ad", backed="r") for name in ("csr", "csc")
+    )
+    for adata, options in ((by_cell[:100], {}), (by_cell, {"copy": True}), (by_gene, {})):
+        with pytest.raises(ValueError, match="to_memory"):
+            snb.tl.nbmf(adata, 4, **options)
+
+
+def test_a_sample_of_sorted_cells_serves_all_and_finds_a_rare_type(monkeypatch):
+    monkeypatch.setattr(stream, "_ENTRIES_PER_BLOCK", 2**20)
+    adata = snb.datasets.simulate(30_000, 200, n_comps=4, n_types=4, mean_count=1.0)
+    adata = adata[np.argsort(adata.obs["cell_type"], kind="stable")].copy()
+    values = dense(adata.X)
+    values[-30:, :15] += np.random.default_rng(0).poisson(15, (30, 15))
+    values[:, 199] = np.arange(30_000) == 12_345
+    adata.X = sparse.csr_matrix(values)
+    snb.tl.nbmf(adata, 8, max_cells=10_000)
+    assert adata.uns["nbmf"]["n_fitted_cells"] <= 10_001
+    assert adata.var["nbmf_used"].all()
+    assert share_recovered(adata.obsm["true_factors"], adata.obsm["X_nbmf"]) > 0.88
+    near = (
+        NearestNeighbors(n_neighbors=10)
+        .fit(adata.obsm["X_nbmf"])
+        .kneighbors(adata.obsm["X_nbmf"][-30:])[1]
+    )
+    assert (near >= 29_970).mean() > 0.9
+
+
+def test_a_small_batch_is_in_the_sample_and_blocks_share_one_program(counts, on_disk):
+    counts.obs["batch"] = np.where(np.arange(300) < 297, "large", "small")
+    whole, stored = snb.tl.nbmf(counts, 4, batch_key="batch", copy=True), on_disk(counts)
+    before = compiled._compile.cache_info().misses
+    snb.tl.nbmf(stored, 4, batch_key="batch", max_cells=200)
+    assert (
+        compiled._compile.cache_info().misses - before <= 5
+    )  # the fit's three, and two count types
+    assert 200 <= stored.uns["nbmf"]["n_fitted_cells"] <= 203
+    assert (
+        np.abs(np.log(snb.get.expression(stored) / snb.get.expression(whole))).mean(axis=None)
+        < 0.12
+    )
+
+
+def test_a_job_that_cannot_fit_says_so(counts, monkeypatch):
+    monkeypatch.setattr(memory, "host_memory", lambda: 1e5)
+    with pytest.raises(MemoryError, match=r"300 cells x 200 genes .* GB.*Lower `max_cells`"):
+        snb.tl.nbmf(counts, 4)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "calls"), [(solver, "next_objective", 2), (passes, "load", 4)]
+)
+def test_a_killed_fit_resumes_to_the_same_result(
+    counts, tmp_path, monkeypatch, module, name, calls
+):
+    monkeypatch.setattr(stream, "MAX_CELLS", 100)
+    options = {"max_cells": 200, "zero_inflated": True, "checkpoint": tmp_path / "progress"}
+    original, made = getattr(module, name), []
+
+    def counted(*arguments, **keywords):
+        made.append(name)
+        if len(made) == fatal:
+            raise KeyboardInterrupt
+        return original(*arguments, **keywords)
+
+    monkeypatch.setattr(module, name, counted)
+    fatal = 0
+    expected = snb.tl.nbmf(counts, 4, copy=True, **options | {"checkpoint": None})
+    needed, fatal = len(made), len(made) + calls + 1
+    with pytest.raises(KeyboardInterrupt):
+        snb.tl.nbmf(counts, 4, **options)
+    snb.tl.nbmf(counts, 4, **options)
+    assert len(made) - fatal < needed
+    np.testing.assert_allclose(log_means(counts), log_means(expected), atol=1e-4)
+    np.testing.assert_allclose(counts.uns["nbmf"]["loss"], expected.uns["nbmf"]["loss"], rtol=1e-6)
+
+
+def test_another_job_does_not_resume_from_a_checkpoint(counts, fitted, tmp_path):
+    snb.tl.nbmf(counts, 4, checkpoint=tmp_path, dispersion=2.0)
+    snb.tl.nbmf(counts, 4, checkpoint=tmp_path)
+    np.testing.assert_allclose(counts.obsm["X_nbmf"], fitted.obsm["X_nbmf"], atol=1e-4)
