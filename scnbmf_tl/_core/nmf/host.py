@@ -33,7 +33,7 @@ class Host(NamedTuple):
     """A matrix as row blocks, in one share for each thread. It supplies `updates.Products`."""
 
     shares: Sequence[Sequence[tuple[slice, Products]]]
-    pool: ThreadPoolExecutor
+    pool: Any  # a ThreadPoolExecutor, which a single thread never uses
     n_threads: int
     batch_size: int
     fixed_rank: None = None  # nothing is compiled for a shape, so a batch may have any
@@ -98,15 +98,27 @@ class Host(NamedTuple):
 @contextmanager
 def open_host(matrix: Matrix, rank: int, n_runs: int, *, tiled: bool) -> Iterator[Host]:
     """Split a float32 matrix into blocks, sparse or dense by its values and not its container."""
+    with open_threads() as (pool, n_threads):
+        fitting = _BATCH_FACTOR_ENTRIES // (rank * sum(matrix.shape))
+        batch_size = max(1, min(fitting, n_runs // n_threads))
+        yield Host(_share_out(matrix, n_threads, tiled), pool, n_threads, batch_size)
+
+
+def unthreaded_host(matrix: Matrix) -> Host:
+    """Split a float32 matrix into blocks for a caller that is itself one of several threads."""
+    return Host(_share_out(matrix, 1, tiled=False), pool=None, n_threads=1, batch_size=1)
+
+
+@contextmanager
+def open_threads() -> Iterator[tuple[ThreadPoolExecutor, int]]:
+    """Take over BLAS's threads: yield a pool of as many, and their number."""
     blas = _thread_pools().select(user_api="blas")
     # BLAS's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
     n_threads = min((pool["num_threads"] for pool in blas.info()), default=os.cpu_count() or 1)
-    fitting = _BATCH_FACTOR_ENTRIES // (rank * sum(matrix.shape))
-    batch_size = max(1, min(fitting, n_runs // n_threads))
     pool = ThreadPoolExecutor(n_threads)
     try:
         with blas.limit(limits=1):
-            yield Host(_share_out(matrix, n_threads, tiled), pool, n_threads, batch_size)
+            yield pool, n_threads
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,0 +1,51 @@
+"""Placing new cells in a stored non-negative fit."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from .._core.blocks import Matrix
+from .._core.nmf.projection import Frozen, Placed, project_cells
+from .._core.nmf.scores import winners
+from .nmf_results import cluster_column
+from .results import Result, Slots
+
+
+def project_nmf(
+    reference: AnnData,
+    key: str,
+    matrix: Matrix | Iterable[Matrix],
+    genes: np.ndarray,
+    *,
+    slots: Slots | None = None,
+) -> Result:
+    """Return the query's usages, and its `cluster`, `misfit` and `used` columns of `obs`.
+
+    `matrix` is finite and non-negative: query cells x the reference's used genes that the query
+    has, whole or in row blocks. `genes` are their positions among all of the reference's. Only
+    `var`, `varm` and `uns` of the reference are read, and the CPU does the work. `slots` default
+    to the reference's own.
+    """
+    entry = reference.uns[key]
+    params, stored = entry["params"], Slots(entry["method"], key, str(entry["slots"]["obsm"][0]))
+    slots, rank = slots or stored, int(params["n_comps"])
+    loadings, scales = np.asarray(reference.varm[key])[genes], None
+    if params["scale_genes"]:
+        scales = reference.var[stored.column("scale")].to_numpy()[genes]
+        loadings = loadings / scales[:, None]
+    profiles = loadings @ entry["smoothing"] if "smoothing" in entry else loadings
+    frozen = Frozen(profiles, params["loss"], scales, n_runs=profiles.shape[1] // rank)
+    blocks = [matrix] if isinstance(matrix, np.ndarray) or sparse.issparse(matrix) else matrix
+    placed = Placed(
+        *map(np.concatenate, zip(*(project_cells(b, frozen) for b in blocks), strict=True))
+    )
+    leading = placed.usages[:, np.asarray(entry["factor_run"]) == entry["best_run"]]
+    obs = {
+        slots.column("cluster"): cluster_column(winners(leading)[placed.used], placed.used, rank),
+        slots.column("misfit"): placed.misfit,
+        slots.column("used"): placed.used,
+    }
+    uns = {name: entry[name] for name in ("params", "smoothing", "factor_run") if name in entry}
+    return Result(slots, uns, obsm={slots.factors: placed.usages}, obs=obs)

@@ -1,0 +1,140 @@
+"""Usages of cells with the gene side held fixed.
+
+The updates are those of the fit. With the genes fixed the loss falls apart into one convex problem
+a cell, so each cell has its own scale, momentum and stop, and doesn't depend on those around it.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..blocks import Matrix, as_sparse, row_slices, stored_values, totals
+from .host import open_threads, unthreaded_host
+from .transforms import divide_genes
+from .updates import CELLS, Loss, Rules, Side, extrapolate, update_side
+
+_ROUND = {"frobenius": 2, "kl": 8}
+_MOST_ROUNDS = 200
+# A cell stops when a round moves less than this share of its total between factors.
+_TOL = {"frobenius": 3e-4, "kl": 4e-3}
+_MOMENTUM_RAMP = 2
+_LEAST_SHARE = np.float32(1e-5)  # under KL, a usage further down would take too long to come back
+_LEAST_LOADING = np.float32(1e-20)
+_CELLS_A_TASK, _VALUES_A_TASK = 2**13, 2**22
+_FITTED_A_BLOCK = 2**18
+# The share of a prediction that is spread like all profiles together, so that no count is impossible.
+_BACKGROUND = 0.01
+
+
+class Frozen(NamedTuple):
+    """The gene side of a fit: matrix / scales ≈ usages @ profiles.T."""
+
+    profiles: np.ndarray  # genes x factors, with any smoothing applied
+    loss: Loss
+    scales: np.ndarray | None = None
+    n_runs: int = 1  # side by side in `profiles`; their usages are averaged
+
+    def of_genes(self, genes: np.ndarray) -> "Frozen":
+        """Keep some genes only."""
+        scales = None if self.scales is None else self.scales[genes]
+        return self._replace(profiles=self.profiles[genes], scales=scales)
+
+
+class Placed(NamedTuple):
+    """Where cells lie. Those with no value in any gene get zeros."""
+
+    usages: np.ndarray
+    misfit: np.ndarray  # the Poisson deviance of the fit, for each gene detected
+    used: np.ndarray
+
+
+class _Cross(NamedTuple):
+    """The one product that the Frobenius update needs. It never changes."""
+
+    product: np.ndarray
+
+    def cross(self, _side: Side, _other: np.ndarray) -> np.ndarray:
+        return self.product
+
+
+def project_cells(matrix: Matrix, frozen: Frozen) -> Placed:
+    """Find the usages of lowest loss, for a non-negative matrix in the units of the fit's input."""
+    if frozen.scales is not None:
+        matrix = divide_genes(matrix.astype(np.float32, copy=False), frozen.scales)
+    depths, sizes = totals(matrix, axis=1), frozen.profiles.sum(axis=0, dtype=np.float64)
+    usages, misfit = np.zeros((len(depths), len(sizes)), np.float32), np.zeros(len(depths))
+    inverse_sizes = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    profiles = (frozen.profiles * inverse_sizes).T.astype(np.float32, order="C")
+    profiles = np.maximum(profiles, _LEAST_LOADING * (sizes > 0)[:, None])
+
+    def place(rows: np.ndarray) -> None:
+        block = _divide_cells(matrix[rows], depths[rows])
+        runs = np.split(profiles, frozen.n_runs)
+        shares = np.hstack([_solve(block, run[None], frozen.loss) for run in runs]) / len(runs)
+        usages[rows] = shares * depths[rows, None] * inverse_sizes
+        misfit[rows] = _misfit(as_sparse(block), shares, profiles) * depths[rows]
+
+    cells = np.flatnonzero(depths)
+    if len(cells) and sizes.any():
+        with open_threads() as (pool, n_threads):
+            n_tasks = max(len(cells) / _CELLS_A_TASK, stored_values(matrix).size / _VALUES_A_TASK)
+            n_tasks = min(len(cells), n_threads * math.ceil(n_tasks / n_threads))
+            list(pool.map(place, np.array_split(cells, n_tasks)))
+    return Placed(usages, misfit, depths > 0)
+
+
+def _misfit(matrix: sparse.csr_array, shares: np.ndarray, profiles: np.ndarray) -> np.ndarray:
+    """Return the deviance for each non-zero, of cells that sum to 1.
+
+    Of the scores tried on real data this best exposed a missing cell type, whichever the loss.
+    """
+    shares = (1 - _BACKGROUND) * shares + _BACKGROUND / len(profiles)
+    n_detected, fitted = np.diff(matrix.indptr), np.empty_like(matrix.data)
+    for rows in row_slices(*matrix.shape, _FITTED_A_BLOCK):
+        held = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])
+        row_starts = np.arange(rows.stop - rows.start) * matrix.shape[1]
+        entries = np.repeat(row_starts, n_detected[rows]) + matrix.indices[held]
+        fitted[held] = (shares[rows] @ profiles).take(entries)
+    terms = matrix.data * np.log(matrix.data / fitted + _LEAST_LOADING)
+    divergence = np.add.reduceat(terms, matrix.indptr[:-1]) + shares @ profiles.sum(axis=1) - 1
+    return 2 * np.maximum(divergence, 0) / n_detected
+
+
+def _divide_cells(matrix: Matrix, depths: np.ndarray) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return (matrix / depths[:, None]).astype(np.float32)
+    values = (matrix.data / np.repeat(depths, np.diff(matrix.indptr))).astype(np.float32)
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def _solve(matrix: Matrix, profiles: np.ndarray, loss: Loss) -> np.ndarray:
+    """Solve for cells and profiles that each sum to 1, dropping cells as they settle."""
+    rules, (_, rank, _) = Rules(loss, "auto"), profiles.shape
+    cross = (matrix @ profiles[0].T).T[None] if loss == "frobenius" else None
+    solved = np.zeros((1, rank, matrix.shape[0]), dtype=np.float32)
+    solved[:, profiles[0].any(axis=1)] = rules.is_multiplicative / rank
+    cells = np.arange(matrix.shape[0])
+    current, ahead, age = solved.copy(), solved.copy(), np.zeros(len(cells), dtype=np.float32)
+    for _ in range(_MOST_ROUNDS):
+        products: Any = (
+            unthreaded_host(matrix[cells]) if cross is None else _Cross(cross.take(cells, axis=-1))
+        )
+        for _ in range(_ROUND[loss]):
+            updated = update_side(rules, products, CELLS, ahead, profiles, None)
+            # Momentum restarts where the update turned against it (O'Donoghue and Candès 2015).
+            is_on_course = np.einsum("rkc,rkc->c", updated - ahead, updated - current) >= 0
+            age = (age + 1) * is_on_course
+            ahead = extrapolate(rules, updated, current, age / (age + _MOMENTUM_RAMP), floor=0)
+            if rules.is_multiplicative:
+                np.maximum(ahead, _LEAST_SHARE, out=ahead)
+            current = updated
+        moving = np.abs(current - solved[..., cells]).sum((0, 1)) > _TOL[loss] * current.sum((0, 1))
+        solved[..., cells] = current
+        if not moving.any():
+            break
+        cells, current, ahead, age = (
+            part.compress(moving, axis=-1) for part in (cells, current, ahead, age)
+        )
+    return solved[0].T
