@@ -9,7 +9,7 @@ from scipy import sparse
 from .._core.blocks import Matrix
 from .._core.nmf.projection import Frozen, Placed, project_cells
 from .._core.nmf.scores import winners
-from .nmf_results import cluster_column
+from .nmf_results import cluster_column, labelling_factors
 from .results import Result, Slots
 
 
@@ -41,7 +41,7 @@ def project_nmf(
     placed = Placed(
         *map(np.concatenate, zip(*(project_cells(b, frozen) for b in blocks), strict=True))
     )
-    leading = placed.usages[:, np.asarray(entry["factor_run"]) == entry["best_run"]]
+    leading = placed.usages[:, labelling_factors(entry)]
     obs = {
         slots.column("cluster"): cluster_column(winners(leading)[placed.used], placed.used, rank),
         slots.column("misfit"): placed.misfit,

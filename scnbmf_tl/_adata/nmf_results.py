@@ -30,33 +30,50 @@ def cluster_column(labels: np.ndarray, used: np.ndarray, rank: int) -> "pd.Categ
     return pd.Categorical.from_codes(codes, pd.Index([str(factor) for factor in range(rank)]))
 
 
+def labelling_factors(entry: Mapping[str, Any]) -> slice:
+    """Find the factors that clusters come from: of runs kept side by side, the best run's."""
+    rank = entry["params"]["n_comps"]
+    first = rank * entry["best_run"] if entry["params"]["combine"] == "all" else 0
+    return slice(first, first + rank)
+
+
 def fit_result(slots: Slots, table: Table, fit: Fit, params: Mapping[str, Any]) -> Result:
     """Lay out a fit as `tl.nmf` documents it."""
     best, rank = fit.best, fit.best.usages.shape[1]
-    n_kept = fit.usages.shape[1] // rank
+    n_kept, is_consensus = fit.usages.shape[1] // rank, fit.programmes is not None
     amounts = fit.usages.sum(axis=0, dtype=np.float64)
     uns = {
         "params": dict(params),
-        "converged": bool(fit.run_converged.all()) if n_kept > 1 else best.converged,
+        "converged": bool(fit.run_converged.all())
+        if n_kept > 1 or is_consensus
+        else best.converged,
         "n_iter": best.n_iter,
         "loss": best.trace,
         "run_losses": fit.run_losses,
         "best_run": fit.best_index,
-        "factor_run": np.repeat(range(n_kept) if n_kept > 1 else fit.best_index, rank),
         "factor_share": amounts / amounts.sum(),
         "factor_variance": fit.factor_variance,
         "explained_variance": fit.explained_variance,
         "residual": fit.residual,
         "sparseness": {"usages": sparseness(fit.usages), "loadings": sparseness(fit.loadings)},
     }
+    if fit.programmes is None:
+        uns["factor_run"] = np.repeat(range(n_kept) if n_kept > 1 else fit.best_index, rank)
+    else:
+        uns |= {
+            "factor_stability": fit.programmes.stability,
+            "n_outliers": fit.programmes.n_outliers,
+        }
     if fit.smoothing is not None:
         uns["smoothing"] = fit.smoothing
     obs, var = (
         {
             slots.column("used"): used,
-            slots.column("cluster"): cluster_column(winners(weights), used, rank),
+            slots.column("cluster"): cluster_column(
+                winners(weights[:, labelling_factors(uns)]), used, rank
+            ),
         }
-        for weights, used in ((best.usages, table.cells), (best.loadings, table.genes))
+        for weights, used in ((fit.usages, table.cells), (fit.loadings, table.genes))
     )
     loadings = fit.loadings
     if table.scales is not None:

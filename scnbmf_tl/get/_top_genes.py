@@ -8,9 +8,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_integer
+from .._adata.inputs import read_input
 from .._adata.nmf_results import fitted_loadings
 from .._adata.results import StoredFit, read_fit
-from .._core.nmf.scores import specificity
+from .._core.gene_regression import regress_genes
+from .._core.nmf.scores import row_shares, specificity
 
 _METHODS = ("nbmf", "nmf", "nsnmf")
 
@@ -21,7 +23,7 @@ def top_genes(
     *,
     n_genes: int = 10,
     direction: Literal["up", "down", "both"] = "up",
-    by: Literal["specificity", "loading"] | None = None,
+    by: Literal["specificity", "loading", "regression"] | None = None,
 ) -> pd.DataFrame:
     """List the genes that mark each factor of a stored fit.
 
@@ -32,13 +34,15 @@ def top_genes(
     key
         The fit's key. By default the only fit stored, or "nbmf" among several.
     n_genes
-        How many genes to list for each factor; at most as many as the fit used.
+        How many genes to list for each factor; at most as many as can be scored.
     direction
-        For signed (nbmf) loadings: the highest first, the lowest first, or the largest in size.
+        For nbmf's loadings and for any regression: the highest first, the lowest first, or the largest in size.
     by
         "specificity", the default for non-negative fits, favours genes that load much more on
         this factor than on any other, so that genes high everywhere don't top every list.
-        "loading" ranks by the loading itself, and is the only choice for nbmf.
+        "loading" ranks by the loading itself, and is the default for nbmf. "regression" also
+        scores the genes that the fit left out: it reads the fit's layer, and regresses each gene's
+        standardised expression on the factors.
 
     Returns
     -------
@@ -49,16 +53,21 @@ def top_genes(
     fit = read_fit(adata, _default_key(adata) if key is None else key, _METHODS)
     signed = fit.slots.method == "nbmf"
     if by is not None:
-        check_choice("by", by, ("loading",) if signed else ("specificity", "loading"))
-    if not signed and direction != "up":
+        check_choice("by", by, ("loading", "regression", *(() if signed else ("specificity",))))
+    if not signed and by != "regression" and direction != "up":
         raise ValueError(
             f"The loadings of {fit.slots.key!r} are never negative, so `direction={direction!r}` "
             "has no meaning. Leave it out."
         )
-    scores = fit.loadings[fit.used] if signed or by == "loading" else _specificity(adata, fit)
+    if by == "regression":
+        scores, scored = _regression(adata, fit)
+    elif signed or by == "loading":
+        scores, scored = fit.loadings[fit.used], fit.used
+    else:
+        scores, scored = _specificity(adata, fit), fit.used
     descending = {"up": -scores, "down": scores, "both": -np.abs(scores)}[direction]
     best = np.argsort(descending, axis=0, kind="stable")[:n_genes]
-    return pd.DataFrame(adata.var_names.to_numpy()[fit.used][best]).rename_axis(columns="factor")
+    return pd.DataFrame(adata.var_names.to_numpy()[scored][best]).rename_axis(columns="factor")
 
 
 def _default_key(adata: AnnData) -> str:
@@ -74,6 +83,22 @@ def _default_key(adata: AnnData) -> str:
 
 def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
     # Runs kept side by side repeat each other's factors, so a factor's rivals are its own run's.
-    loadings = fitted_loadings(adata, fit)
-    n_runs = loadings.shape[1] // fit.uns["params"]["n_comps"]
-    return np.hstack([specificity(run) for run in np.hsplit(loadings, n_runs)])
+    runs = np.hsplit(fitted_loadings(adata, fit), _n_runs(fit))
+    return np.hstack([specificity(run) for run in runs])
+
+
+def _regression(adata: AnnData, fit: StoredFit) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scores of the genes that vary, and which those are."""
+    cells = adata.obs[fit.slots.column("used")].to_numpy(dtype=bool)
+    signed = fit.slots.method == "nbmf"
+    factors = fit.factors - fit.factors[cells].mean(axis=0) if signed else row_shares(fit.factors)
+    remedy = "`by='regression'` needs the values that were fitted; or leave `by` out."
+    layer = fit.uns["params"].get("layer")
+    blocks = [read_input(adata, layer=layer, mask_var=None, if_negative=remedy).matrix]
+    scores = regress_genes(blocks, factors, cells, n_runs=_n_runs(fit), log=signed)
+    varies = np.isfinite(scores).all(axis=1)
+    return scores[varies], varies
+
+
+def _n_runs(fit: StoredFit) -> int:
+    return fit.loadings.shape[1] // int(fit.uns["params"]["n_comps"])

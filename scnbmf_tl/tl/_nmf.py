@@ -1,7 +1,5 @@
 """Non-negative matrix factorization, plain and non-smooth."""
 
-from typing import Literal
-
 from anndata import AnnData
 from sklearn.exceptions import ConvergenceWarning
 
@@ -19,7 +17,7 @@ from .._adata.nmf_inputs import (
 from .._adata.nmf_results import fit_result
 from .._adata.results import Result, Slots, name_slots, write_results
 from .._core.devices import Device, resolve_device
-from .._core.nmf.fit import combine_runs
+from .._core.nmf.fit import Combine, combine_runs
 from .._core.nmf.problem import open_problem
 from .._core.nmf.restarts import Settings, solve_runs
 from .._core.nmf.updates import Loss, Solver
@@ -33,7 +31,7 @@ def nmf(
     solver: Solver = "auto",
     init: Init = "nndsvd",
     n_runs: int = 1,
-    combine: Literal["best", "all"] = "best",
+    combine: Combine = "best",
     scale_genes: bool = False,
     layer: str | None = None,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
@@ -69,7 +67,8 @@ def nmf(
         The number of restarts.
     combine
         "best" keeps the run of lowest loss. "all" keeps every run side by side, with the usages
-        divided by `n_runs`; the clusters still come from the best.
+        divided by `n_runs`; the clusters still come from the best. "consensus" clusters the
+        factors of all runs into gene programmes and refits the usages, as cNMF does.
     scale_genes
         Give each gene unit variance for the fit. The stored loadings are multiplied back into the
         matrix's units; the loss and the explained variance are those of the scaled matrix.
@@ -110,7 +109,8 @@ def nmf(
         `params`, `converged`, `n_iter` and `loss` (after each round); `explained_variance`,
         `residual` and `sparseness`; `run_losses` and `best_run`; and for each factor its
         `factor_share` of the total, its part of the explained variance (`factor_variance`) and
-        its `factor_run`.
+        its `factor_run`. A consensus has `factor_stability` and `n_outliers` in place of
+        `factor_run`, and its `loss` and `n_iter` are the best run's.
     """
     slots, target = name_slots("nmf", key_added), resolve_device(device)
     settings = read_settings(
@@ -180,20 +180,25 @@ def _factorize(
     n_comps: int,
     init: Init,
     n_runs: int,
-    combine: str,
+    combine: Combine,
     device: Device,
     progress: bool | None,
 ) -> Result:
     rank = check_n_comps(n_comps, *table.matrix.shape)
     n_runs = check_integer("n_runs", n_runs, least=1)
-    check_choice("combine", combine, ("best", "all"))
+    check_choice("combine", combine, ("best", "all", "consensus"))
+    if combine == "consensus" and n_runs < 2:
+        raise ValueError(
+            "`combine='consensus'` needs `n_runs` of at least 2, and 20 or more to be reliable: "
+            "one run always agrees with itself, whatever the data."
+        )
     start = read_start(init, table, rank)
     with (
         open_problem(table.matrix, rank, n_runs, device) as problem,
         progress_bar(slots.method, progress, unit=" iterations") as advance,
     ):
         runs = solve_runs(problem, settings, rank, n_runs, start, advance)
-        fit = combine_runs(problem, runs, settings.theta, keep_all=combine == "all")
+        fit = combine_runs(problem, runs, settings, combine)
     params = describe_settings(settings, table) | {
         "n_comps": rank,
         "init": start if isinstance(start, str) else "given",

@@ -1,12 +1,16 @@
 """From restarts to one factorization, and what it explains."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .problem import Problem
-from .restarts import Run, smoothing_matrix
+from .programmes import Programmes, find_programmes
+from .projection import Frozen, project_cells
+from .restarts import Run, Settings, smoothing_matrix
+
+Combine: TypeAlias = Literal["best", "all", "consensus"]
 
 
 class Fit(NamedTuple):
@@ -21,6 +25,7 @@ class Fit(NamedTuple):
     run_converged: np.ndarray
     factor_variance: np.ndarray  # each factor's part of the explained variance
     sum_of_squares: float
+    programmes: Programmes | None  # under a consensus
 
     @property
     def explained_variance(self) -> float:
@@ -34,10 +39,11 @@ class Fit(NamedTuple):
 
 
 def combine_runs(
-    problem: Problem, runs: Iterable[Run], theta: float | None, *, keep_all: bool = False
+    problem: Problem, runs: Iterable[Run], settings: Settings, combine: Combine = "best"
 ) -> Fit:
-    """Keep the run of lowest loss, or all runs side by side with their usages averaged."""
+    """Keep the run of lowest loss, all runs side by side with usages averaged, or a consensus."""
     kept: list[Run] = []
+    pool: list[np.ndarray] = []
     losses: list[float] = []
     converged: list[bool] = []
     for index, run in enumerate(runs):
@@ -48,14 +54,20 @@ def combine_runs(
             )
         if run.loss < min(losses, default=np.inf):
             best, best_index = run, index
-        kept = [*kept, run] if keep_all else [best]
+        kept = [*kept, run] if combine == "all" else [best]
+        if combine == "consensus":
+            pool.append(run.loadings.T)
         losses.append(run.loss)
         converged.append(run.converged)
     usages = np.hstack([run.usages for run in kept]) / len(kept)
     loadings = np.hstack([run.loadings for run in kept])
-    smoothing = None
-    if theta is not None:
-        smoothing = np.kron(np.eye(len(kept)), smoothing_matrix(best.usages.shape[1], theta))
+    smoothing = programmes = None
+    if pool:
+        usages, programmes = _consensus(problem, np.array(pool), settings, best_index)
+        loadings = programmes.loadings
+    if settings.theta is not None:
+        one_run = smoothing_matrix(best.usages.shape[1], settings.theta)
+        smoothing = np.kron(np.eye(len(kept)), one_run)
     smoothed = usages if smoothing is None else usages @ smoothing
     return Fit(
         usages=usages,
@@ -67,7 +79,18 @@ def combine_runs(
         run_converged=np.array(converged),
         factor_variance=_factor_variance(problem, smoothed, loadings),
         sum_of_squares=problem.sum_of_squares * problem.unit**2,
+        programmes=programmes,
     )
+
+
+def _consensus(
+    problem: Problem, pool: np.ndarray, settings: Settings, best: int
+) -> tuple[np.ndarray, Programmes]:
+    """Find the programmes and their usages, in order of falling total usage."""
+    programmes = find_programmes(pool, settings.rules.loss, best, settings.seed)
+    usages = project_cells(problem.matrix, Frozen(programmes.loadings, settings.rules.loss)).usages
+    order = np.argsort(-usages.sum(axis=0, dtype=np.float64), kind="stable")
+    return usages.take(order, axis=1) * np.float32(problem.unit), programmes.reordered(order)
 
 
 def _factor_variance(problem: Problem, usages: np.ndarray, loadings: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from ..blocks import Matrix, as_sparse, row_slices
 from .dense_block import DenseBlock
 from .solver import State, Tolerance, advance
-from .sparse_block import sparse_block
+from .sparse_block import SparseBlock, sparse_block
 from .tiled_block import tiled_block
 from .updates import CELLS, Loss, Products, Rules, Side
 
@@ -26,7 +26,8 @@ _DENSE_BLOCK_ENTRIES = 2**18
 _LEAST_BLOCK_ROWS = 64
 _LEAST_NONZEROS_A_THREAD = 2**17
 # The factors of a batch are visited a dozen times an iteration, so they should stay in the cache.
-_BATCH_FACTOR_ENTRIES = 2**17
+# Sparse products are so quick that threads would then queue for the interpreter.
+_BATCH_FACTOR_ENTRIES = {"dense": 2**17, "sparse": 2**19}
 
 
 class Host(NamedTuple):
@@ -34,8 +35,8 @@ class Host(NamedTuple):
 
     shares: Sequence[Sequence[tuple[slice, Products]]]
     pool: Any  # a ThreadPoolExecutor, which a single thread never uses
-    n_threads: int
     batch_size: int
+    threads_take_runs: bool  # or else the shares of one run
     fixed_rank: None = None  # nothing is compiled for a shape, so a batch may have any
 
     def cross(self, side: Side, other: np.ndarray) -> np.ndarray:
@@ -73,8 +74,8 @@ class Host(NamedTuple):
             return advance(rules, self, state, smoothing, n_steps, tolerance)
 
     def map_batches(self, solve: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
-        """Solve batches of runs, side by side if the matrix doesn't occupy the threads itself."""
-        side_by_side = len(self.shares) == 1 and min(self.n_threads, len(batches)) > 1
+        """Solve batches of runs, side by side unless the shares occupy the threads."""
+        side_by_side = self.threads_take_runs and len(batches) > 1
         return (self.pool.map if side_by_side else map)(solve, batches)
 
     def _gather(self, side: Side | None, product: Callable[[slice, Any], np.ndarray]) -> np.ndarray:
@@ -91,6 +92,8 @@ class Host(NamedTuple):
             with np.errstate(all="ignore"):  # each thread has its own setting
                 return join(product(rows, block) for rows, block in share)
 
+        if self.threads_take_runs:
+            return join(map(visit, self.shares))
         others = [self.pool.submit(visit, share) for share in self.shares[1:]]
         return join(iter([visit(self.shares[0]), *(other.result() for other in others)]))
 
@@ -99,14 +102,18 @@ class Host(NamedTuple):
 def open_host(matrix: Matrix, rank: int, n_runs: int, *, tiled: bool) -> Iterator[Host]:
     """Split a float32 matrix into blocks, sparse or dense by its values and not its container."""
     with open_threads() as (pool, n_threads):
-        fitting = _BATCH_FACTOR_ENTRIES // (rank * sum(matrix.shape))
+        shares = _share_out(matrix, n_threads, tiled)
+        kind = "sparse" if isinstance(shares[0][0][1], SparseBlock) else "dense"
+        fitting = _BATCH_FACTOR_ENTRIES[kind] // (rank * sum(matrix.shape))
         batch_size = max(1, min(fitting, n_runs // n_threads))
-        yield Host(_share_out(matrix, n_threads, tiled), pool, n_threads, batch_size)
+        # Runs side by side also overlap their updates, but each holds its own factors.
+        take_runs = len(shares) == 1 or (n_runs >= 2 * n_threads and fitting > 0)
+        yield Host(shares, pool, batch_size, take_runs)
 
 
 def unthreaded_host(matrix: Matrix) -> Host:
     """Split a float32 matrix into blocks for a caller that is itself one of several threads."""
-    return Host(_share_out(matrix, 1, tiled=False), pool=None, n_threads=1, batch_size=1)
+    return Host(_share_out(matrix, 1, tiled=False), pool=None, batch_size=1, threads_take_runs=True)
 
 
 @contextmanager

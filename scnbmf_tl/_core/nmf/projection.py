@@ -13,18 +13,19 @@ from scipy import sparse
 from ..blocks import Matrix, as_sparse, row_slices, stored_values, totals
 from .host import open_threads, unthreaded_host
 from .transforms import divide_genes
-from .updates import CELLS, Loss, Rules, Side, extrapolate, update_side
+from .updates import CELLS, TINY, Loss, Rules, Side, extrapolate, update_side
 
 _ROUND = {"frobenius": 2, "kl": 8}
 _MOST_ROUNDS = 200
 # A cell stops when a round moves less than this share of its total between factors.
 _TOL = {"frobenius": 3e-4, "kl": 4e-3}
 _MOMENTUM_RAMP = 2
+_START_RIDGE = 0.01
 _LEAST_SHARE = np.float32(1e-5)  # under KL, a usage further down would take too long to come back
 _LEAST_LOADING = np.float32(1e-20)
 _CELLS_A_TASK, _VALUES_A_TASK = 2**13, 2**22
 _FITTED_A_BLOCK = 2**18
-# The share of a prediction that is spread like all profiles together, so that no count is impossible.
+# The share of a prediction that is spread over all factors, so that no count is impossible.
 _BACKGROUND = 0.01
 
 
@@ -79,8 +80,9 @@ def project_cells(matrix: Matrix, frozen: Frozen) -> Placed:
     cells = np.flatnonzero(depths)
     if len(cells) and sizes.any():
         with open_threads() as (pool, n_threads):
-            n_tasks = max(len(cells) / _CELLS_A_TASK, stored_values(matrix).size / _VALUES_A_TASK)
-            n_tasks = min(len(cells), n_threads * math.ceil(n_tasks / n_threads))
+            work = max(len(cells) / _CELLS_A_TASK, stored_values(matrix).size / _VALUES_A_TASK)
+            # Small arrays keep the interpreter busy, so a second thread would only wait for it.
+            n_tasks = 1 if work < 0.5 else min(len(cells), n_threads * math.ceil(work / n_threads))
             list(pool.map(place, np.array_split(cells, n_tasks)))
     return Placed(usages, misfit, depths > 0)
 
@@ -111,26 +113,28 @@ def _divide_cells(matrix: Matrix, depths: np.ndarray) -> Matrix:
 
 def _solve(matrix: Matrix, profiles: np.ndarray, loss: Loss) -> np.ndarray:
     """Solve for cells and profiles that each sum to 1, dropping cells as they settle."""
-    rules, (_, rank, _) = Rules(loss, "auto"), profiles.shape
+    rules, gram = Rules(loss, "auto"), profiles @ profiles.mT
     cross = (matrix @ profiles[0].T).T[None] if loss == "frobenius" else None
-    solved = np.zeros((1, rank, matrix.shape[0]), dtype=np.float32)
-    solved[:, profiles[0].any(axis=1)] = rules.is_multiplicative / rank
+    solved = _start(gram[0], cross, matrix.shape[0])
     cells = np.arange(matrix.shape[0])
     current, ahead, age = solved.copy(), solved.copy(), np.zeros(len(cells), dtype=np.float32)
     for _ in range(_MOST_ROUNDS):
         products: Any = (
             unthreaded_host(matrix[cells]) if cross is None else _Cross(cross.take(cells, axis=-1))
         )
+        before = current
         for _ in range(_ROUND[loss]):
             updated = update_side(rules, products, CELLS, ahead, profiles, None)
-            # Momentum restarts where the update turned against it (O'Donoghue and Candès 2015).
-            is_on_course = np.einsum("rkc,rkc->c", updated - ahead, updated - current) >= 0
-            age = (age + 1) * is_on_course
+            # Momentum restarts where a step climbed (O'Donoghue and Candès 2015): exactly so for
+            # squared errors, and under KL where the update turned against the step.
+            midway = (updated + current) / 2
+            slope = ahead - updated if cross is None else gram @ midway - products.product
+            age = (age + 1) * (np.einsum("rkc,rkc->c", slope, updated - current) <= 0)
             ahead = extrapolate(rules, updated, current, age / (age + _MOMENTUM_RAMP), floor=0)
             if rules.is_multiplicative:
                 np.maximum(ahead, _LEAST_SHARE, out=ahead)
             current = updated
-        moving = np.abs(current - solved[..., cells]).sum((0, 1)) > _TOL[loss] * current.sum((0, 1))
+        moving = np.abs(current - before).sum((0, 1)) > _TOL[loss] * current.sum((0, 1))
         solved[..., cells] = current
         if not moving.any():
             break
@@ -138,3 +142,13 @@ def _solve(matrix: Matrix, profiles: np.ndarray, loss: Loss) -> np.ndarray:
             part.compress(moving, axis=-1) for part in (cells, current, ahead, age)
         )
     return solved[0].T
+
+
+def _start(gram: np.ndarray, cross: np.ndarray | None, n_cells: int) -> np.ndarray:
+    """Begin with even usages under KL, and otherwise with a clipped ridge regression."""
+    sizes = np.diag(gram)
+    if cross is None:
+        return np.tile((sizes > 0)[:, None] / np.float32(len(sizes)), (1, 1, n_cells))
+    inverse = np.linalg.pinv(gram + np.diag(_START_RIDGE * sizes), hermitian=True)
+    usages = np.maximum(inverse @ cross, 0)
+    return usages * ((usages * cross).sum(1) / ((usages * (gram @ usages)).sum(1) + TINY))

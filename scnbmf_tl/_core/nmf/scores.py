@@ -32,10 +32,9 @@ def specificity(loadings: np.ndarray) -> np.ndarray:
 
 def kim_park_scores(loadings: np.ndarray) -> np.ndarray:
     """Score each gene from 0 (spread evenly) to 1 (in one factor), as Kim and Park (2007) do."""
-    sums = loadings.sum(axis=1, keepdims=True, dtype=np.float64)
-    shares = np.divide(loadings, sums, out=np.zeros(loadings.shape), where=sums > 0)
+    shares = row_shares(loadings)
     scores = 1 + xlogy(shares, shares).sum(axis=1) / np.log(loadings.shape[1])
-    return np.where(sums[:, 0] > 0, scores, 0)
+    return np.where(shares.any(axis=1), scores, 0)
 
 
 def sparseness(weights: np.ndarray) -> float:
@@ -51,3 +50,9 @@ def sparseness(weights: np.ndarray) -> float:
 def winners(weights: np.ndarray) -> np.ndarray:
     """Label each row by its largest entry, or -1 if all are zero."""
     return np.where(weights.any(axis=-1), weights.argmax(axis=-1), -1)
+
+
+def row_shares(weights: np.ndarray) -> np.ndarray:
+    """Scale each row to a sum of 1, which takes a cell's depth out. Empty rows stay zero."""
+    sums = weights.sum(axis=1, keepdims=True, dtype=np.float64)
+    return np.divide(weights, sums, out=np.zeros(weights.shape), where=sums > 0)

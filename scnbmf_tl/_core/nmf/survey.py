@@ -64,7 +64,7 @@ def survey_ranks(
             labels = np.empty((matrix.shape[0], n_runs), dtype=np.int16)
             runs = labelled(solve_runs(problem, settings, rank, n_runs), labels)
             try:
-                fit = combine_runs(problem, runs, settings.theta)
+                fit = combine_runs(problem, runs, settings)
             except FloatingPointError:
                 continue
             results[rank] = RankResult(fit, labels, summarize(labels, rank, fit.best_index))
