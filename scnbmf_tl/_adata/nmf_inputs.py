@@ -13,23 +13,29 @@ from .._core.nmf.transforms import divide_genes, gene_deviations
 from .._core.nmf.updates import Loss, Rules, Solver
 from .arguments import check_choice, check_integer, check_number
 from .feedback import warn
-from .inputs import MaskVar, read_input
+from .inputs import MaskVar, read_mask
+from .results import spread
+from .stream import Scan, Source, choose_sample, cut, scan
 
 Init: TypeAlias = Literal["nndsvd", "random"] | tuple[ArrayLike, ArrayLike]
 
 # A sample's total must fit in float32 too, since the usages add up to it.
 _VALUE_RANGE = 1e-30, 1e30
+_IF_NEGATIVE = (
+    "NMF needs values of at least 0: pass an unscaled `layer`, or transform the data with "
+    "`scnbmf_tl.pp.make_nonnegative`."
+)
 
 
 class Table(NamedTuple):
     """The non-negative matrix to factorize, and where it lies in the AnnData."""
 
-    matrix: Matrix  # float32, the used cells x the used genes, divided by `scales`
+    matrix: Matrix  # float32, the sampled cells x the used genes, divided by `scales`
+    sampled: np.ndarray  # the positions of those cells: all used ones, unless there are too many
     cells: np.ndarray
     genes: np.ndarray
     chosen: np.ndarray  # the genes of `mask_var`, some of which may be unusable
     scales: np.ndarray | None
-    layer: str | None
 
 
 def read_settings(
@@ -47,7 +53,7 @@ def read_settings(
     )
 
 
-def describe_settings(settings: Settings, table: Table) -> dict[str, Any]:
+def describe_settings(settings: Settings, layer: str | None) -> dict[str, Any]:
     """Return the entries of `params` that every non-negative method has."""
     params = {
         **settings.rules._asdict(),
@@ -55,48 +61,58 @@ def describe_settings(settings: Settings, table: Table) -> dict[str, Any]:
         "max_iter": settings.max_iter,
         "tol": settings.tol,
         "random_state": settings.seed,
-        "layer": table.layer,
+        "layer": layer,
     }
     return {name: value for name, value in params.items() if value is not None}
 
 
+def scan_values(adata: AnnData, source: Source, chosen: np.ndarray, wanted: np.ndarray) -> Scan:
+    """Scan a matrix, refusing values that NMF can't take."""
+
+    def check(block: Matrix) -> None:
+        largest = float(stored_values(block).max(initial=0))
+        if largest and not _VALUE_RANGE[0] <= largest <= _VALUE_RANGE[1]:
+            raise ValueError(
+                f"The values of {source.slot} reach {largest:.3g}, and the fit is in single "
+                f"precision. Rescale them to between {_VALUE_RANGE[0]:g} and {_VALUE_RANGE[1]:g}."
+            )
+
+    return scan(adata, source, chosen, wanted, if_negative=_IF_NEGATIVE, check=check)
+
+
 def read_table(
-    adata: AnnData, *, layer: str | None, mask_var: MaskVar, scale_genes: bool = False
+    adata: AnnData,
+    source: Source,
+    *,
+    mask_var: MaskVar,
+    scale_genes: bool = False,
+    max_cells: int | None = None,
+    seed: int = 0,
 ) -> Table:
-    """Read the matrix, leaving out genes and cells that hold nothing to fit."""
-    remedy = (
-        "NMF needs values of at least 0: pass an unscaled `layer`, or transform the data with "
-        "`scnbmf_tl.pp.make_nonnegative`."
-    )
-    found = read_input(adata, layer=layer, mask_var=mask_var, if_negative=remedy)
-    largest = float(stored_values(found.matrix).max(initial=0))
-    if largest and not _VALUE_RANGE[0] <= largest <= _VALUE_RANGE[1]:
-        raise ValueError(
-            f"The largest value of {found.slot} is {largest:.3g}, and the fit is in single "
-            f"precision. Rescale the data to between {_VALUE_RANGE[0]:g} and {_VALUE_RANGE[1]:g}."
-        )
-    matrix = found.chosen()
-    spreads = gene_deviations(matrix) if scale_genes else totals(matrix, axis=0)
+    """Read at most `max_cells` cells, leaving out genes and cells that hold nothing to fit."""
+    if max_cells is not None:
+        max_cells = check_integer("max_cells", max_cells, least=2)
+    chosen = read_mask(adata, mask_var)
+    found = scan_values(adata, source, chosen, choose_sample(adata.n_obs, max_cells, seed))
+    spreads = found.gene_totals[chosen]
+    if scale_genes and spreads.any():
+        spreads = gene_deviations(found.sample)
     usable, flaw = spreads > 0, "constant" if scale_genes else "all zero"
     if not usable.any():
         raise ValueError(
-            f"Every chosen gene of {found.slot} is {flaw}. Choose another `layer` or `mask_var`."
+            f"Every chosen gene of {source.slot} is {flaw}. Choose another `layer` or `mask_var`."
         )
-    matrix = matrix if usable.all() else matrix[:, usable]
-    cells = totals(matrix, axis=1) > 0
-    matrix = matrix if cells.all() else matrix[cells]
+    matrix, cells = cut(found.sample, None, usable), found.cells.copy()
+    cells[found.sampled] = filled = totals(matrix, axis=1) > 0
     if not (usable.all() and cells.all()):
         warn(
             f"Left out of the fit: {(~usable).sum():,} of {len(usable):,} genes, which are {flaw} "
-            f"in {found.slot}, and {(~cells).sum():,} of {len(cells):,} cells, which are zero in "
+            f"in {source.slot}, and {(~cells).sum():,} of {len(cells):,} cells, which are zero in "
             "every gene used. They get zero weights and no cluster; see the `_used` columns."
         )
-    genes = found.mask.copy()
-    genes[found.mask] = usable
-    if not scale_genes:
-        return Table(matrix, cells, genes, found.mask, None, layer)
-    scales = spreads[usable]
-    return Table(divide_genes(matrix, scales), cells, genes, found.mask, scales, layer)
+    matrix, scales = cut(matrix, filled, None), spreads[usable] if scale_genes else None
+    matrix = matrix if scales is None else divide_genes(matrix, scales)
+    return Table(matrix, found.sampled[filled], cells, spread(usable, chosen), chosen, scales)
 
 
 def read_start(init: Init, table: Table, rank: int) -> Literal["nndsvd", "random"] | Start:
@@ -119,4 +135,4 @@ def read_start(init: Init, table: Table, rank: int) -> Literal["nndsvd", "random
     if not all(np.isfinite(side).all() and side.min() >= 0 for side in (usages, loadings)):
         raise ValueError("`init` has negative, NaN or infinite values. Replace them with zeros.")
     scales = 1 if table.scales is None else table.scales
-    return usages[table.cells].T, loadings[genes].T / scales
+    return usages[table.sampled].T, loadings[genes].T / scales

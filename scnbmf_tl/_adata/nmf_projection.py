@@ -1,6 +1,7 @@
 """Placing new cells in a stored non-negative fit."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 from anndata import AnnData
@@ -9,8 +10,10 @@ from scipy import sparse
 from .._core.blocks import Matrix
 from .._core.nmf.projection import Frozen, Placed, project_cells
 from .._core.nmf.scores import winners
+from .feedback import progress_bar
 from .nmf_results import cluster_column, labelling_factors
 from .results import Result, Slots
+from .stream import Source, cut
 
 
 def project_nmf(
@@ -49,3 +52,14 @@ def project_nmf(
     }
     uns = {name: entry[name] for name in ("params", "smoothing", "factor_run") if name in entry}
     return Result(slots, uns, obsm={slots.factors: placed.usages}, obs=obs)
+
+
+def place_cells(source: Source, genes: np.ndarray, frozen: Frozen, progress: bool | None) -> Placed:
+    """Project all cells of a scanned source by its masked genes. Hosts share the blocks."""
+    parts = []
+    n_cells = source.bounds[-1] - source.bounds[0]
+    with progress_bar("placing cells", progress, unit=" cells", total=n_cells) as advance:
+        for _, block in source.blocks():
+            parts.append(project_cells(cut(block, None, genes), frozen))
+            advance(block.shape[0])
+    return Placed(*map(np.concatenate, zip(*chain(*source.hosts.gather(parts)), strict=True)))

@@ -11,6 +11,7 @@ from .._core.nmf.consensus import MAX_SAMPLES
 from .._core.nmf.fit import Fit
 from .._core.nmf.scores import sparseness, winners
 from .arguments import check_integer
+from .inputs import read_column
 from .nmf_inputs import Table
 from .results import Result, Slots, StoredFit, name_slots, read_entry, read_fit, spread
 
@@ -48,6 +49,7 @@ def fit_result(slots: Slots, table: Table, fit: Fit, params: Mapping[str, Any]) 
         if n_kept > 1 or is_consensus
         else best.converged,
         "n_iter": best.n_iter,
+        "n_fitted_cells": len(table.sampled),
         "loss": best.trace,
         "run_losses": fit.run_losses,
         "best_run": fit.best_index,
@@ -88,7 +90,9 @@ def fitted_loadings(adata: AnnData, fit: StoredFit) -> np.ndarray:
     loadings = fit.loadings[fit.used]
     if not fit.uns["params"].get("scale_genes"):
         return loadings
-    return loadings / adata.var[fit.slots.column("scale")].to_numpy()[fit.used, None]
+    return (
+        loadings / read_column(adata, "var", fit.slots.column("scale")).to_numpy()[fit.used, None]
+    )
 
 
 def with_biclusters(

@@ -1,6 +1,6 @@
 """The genes that mark each factor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 import numpy as np
@@ -8,9 +8,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_integer
-from .._adata.inputs import read_input
+from .._adata.inputs import find_bad_values, read_column, refuse_bad_values
 from .._adata.nmf_results import fitted_loadings
 from .._adata.results import StoredFit, read_fit
+from .._adata.stream import open_source
+from .._core.blocks import Matrix
 from .._core.gene_regression import regress_genes
 from .._core.nmf.scores import row_shares, specificity
 
@@ -36,7 +38,8 @@ def top_genes(
     n_genes
         How many genes to list for each factor; at most as many as can be scored.
     direction
-        For nbmf's loadings and for any regression: the highest first, the lowest first, or the largest in size.
+        For nbmf's loadings and for any regression: the highest first, the lowest first, or the
+        largest in size.
     by
         "specificity", the default for non-negative fits, favours genes that load much more on
         this factor than on any other, so that genes high everywhere don't top every list.
@@ -89,13 +92,19 @@ def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
 
 def _regression(adata: AnnData, fit: StoredFit) -> tuple[np.ndarray, np.ndarray]:
     """Return the scores of the genes that vary, and which those are."""
-    cells = adata.obs[fit.slots.column("used")].to_numpy(dtype=bool)
+    cells = read_column(adata, "obs", fit.slots.column("used")).to_numpy(dtype=bool)
     signed = fit.slots.method == "nbmf"
     factors = fit.factors - fit.factors[cells].mean(axis=0) if signed else row_shares(fit.factors)
-    remedy = "`by='regression'` needs the values that were fitted; or leave `by` out."
-    layer = fit.uns["params"].get("layer")
-    blocks = [read_input(adata, layer=layer, mask_var=None, if_negative=remedy).matrix]
-    scores = regress_genes(blocks, factors, cells, n_runs=_n_runs(fit), log=signed)
+    source = open_source(adata, fit.uns["params"].get("layer"))
+
+    def blocks() -> Iterator[Matrix]:
+        for rows, block in source.blocks():
+            faults = find_bad_values(adata, block, rows.start, allow_negative=False)
+            remedy = "`by='regression'` needs the values that were fitted. Leave `by` out."
+            refuse_bad_values(faults, source.slot, remedy)
+            yield block
+
+    scores = regress_genes(blocks(), factors, cells, n_runs=_n_runs(fit), log=signed)
     varies = np.isfinite(scores).all(axis=1)
     return scores[varies], varies
 

@@ -7,6 +7,7 @@ from ._dispersion import dispersion
 from ._nbmf import nbmf
 from ._nmf import nmf, nsnmf
 from ._project import project
+from ._select_rank import select_rank
 
 __all__ = [
     "biclusters",
@@ -17,4 +18,5 @@ __all__ = [
     "nsnmf",
     "plot_consensus",
     "project",
+    "select_rank",
 ]

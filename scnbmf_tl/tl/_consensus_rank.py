@@ -20,7 +20,7 @@ from .._adata.nmf_results import (
     rank_slots,
 )
 from .._adata.results import Result, Slots, name_slots, spread, write_results
-from .._core.devices import Device, resolve_device
+from .._adata.stream import open_source
 from .._core.nmf.survey import (
     BASELINE_RUNS,
     RankResult,
@@ -31,6 +31,7 @@ from .._core.nmf.survey import (
     survey_ranks,
 )
 from .._core.nmf.updates import Loss, Solver
+from .._core.sharding import Devices, resolve_mesh
 
 _MEASURES = ("cophenetic", "dispersion", "silhouette", "loss", "residual", "explained_variance")
 
@@ -50,7 +51,7 @@ def consensus_rank(
     max_iter: int = 2000,
     tol: float = 2e-4,
     random_state: int = 0,
-    device: str | Device | None = None,
+    device: Devices = None,
     progress: bool | None = None,
     key_added: str | None = None,
     copy: bool = False,
@@ -103,7 +104,7 @@ def consensus_rank(
     The slots of `tl.nmf(key_added="consensus_rank_k3")`
         The best run, as an ordinary fit.
     """
-    slots, target = name_slots("consensus_rank", key_added), resolve_device(device)
+    slots, target = name_slots("consensus_rank", key_added), resolve_mesh(device)
     theta = _read_theta(method, theta)
     settings = read_settings(
         loss=loss, solver=solver, theta=theta, max_iter=max_iter, tol=tol, random_state=random_state
@@ -114,8 +115,9 @@ def consensus_rank(
             "always agrees with itself, whatever the data. For a single fit use `tl.nmf`."
         )
     n_permutations = check_integer("n_permutations", n_permutations, least=0)
-    table = read_table(adata, layer=layer, mask_var=mask_var)
+    source = open_source(adata, layer, copy=copy)
     check_consensus_size(adata.n_obs)
+    table = read_table(adata, source, mask_var=mask_var)
     ranks = _read_ranks(ranks, *table.matrix.shape)
 
     n_runs, baseline_runs = int(n_runs), min(int(n_runs), BASELINE_RUNS)
@@ -133,7 +135,7 @@ def consensus_rank(
     eligible = summary["beats_baseline"] & (summary["n_clusters"] == summary.index)
     suggested = suggest_rank(ranks, survey.cophenetic, eligible.to_numpy())
     _report(summary, suggested, n_runs, settings.max_iter)
-    params = describe_settings(settings, table) | {"n_runs": n_runs}
+    params = describe_settings(settings, layer) | {"n_runs": n_runs}
     uns = {
         "params": params | {"method": method, "ranks": ranks, "n_permutations": n_permutations},
         "summary": summary,

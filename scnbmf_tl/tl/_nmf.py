@@ -1,5 +1,7 @@
 """Non-negative matrix factorization, plain and non-smooth."""
 
+from typing import NamedTuple
+
 from anndata import AnnData
 from sklearn.exceptions import ConvergenceWarning
 
@@ -8,19 +10,34 @@ from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
 from .._adata.nmf_inputs import (
     Init,
-    Table,
     describe_settings,
     read_settings,
     read_start,
     read_table,
 )
+from .._adata.nmf_projection import place_cells
 from .._adata.nmf_results import fit_result
-from .._adata.results import Result, Slots, name_slots, write_results
-from .._core.devices import Device, resolve_device
+from .._adata.results import Slots, name_slots, write_results
+from .._adata.stream import MAX_CELLS, open_source
 from .._core.nmf.fit import Combine, combine_runs
 from .._core.nmf.problem import open_problem
+from .._core.nmf.projection import freeze
 from .._core.nmf.restarts import Settings, solve_runs
 from .._core.nmf.updates import Loss, Solver
+from .._core.sharding import Devices, Hosts, resolve_mesh
+
+
+class _Request(NamedTuple):
+    """What the user asked for, as yet unchecked."""
+
+    n_comps: int
+    init: Init
+    n_runs: int
+    combine: Combine
+    scale_genes: bool
+    layer: str | None
+    mask_var: MaskVar
+    max_cells: int | None
 
 
 def nmf(
@@ -37,8 +54,9 @@ def nmf(
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     max_iter: int = 2000,
     tol: float = 2e-4,
+    max_cells: int | None = MAX_CELLS,
     random_state: int = 0,
-    device: str | Device | None = None,
+    device: Devices = None,
     progress: bool | None = None,
     key_added: str | None = None,
     copy: bool = False,
@@ -51,7 +69,8 @@ def nmf(
     Parameters
     ----------
     adata
-        Cells or samples x genes, or any other table without negative values.
+        Cells or samples x genes, or any other table without negative values. It may be backed or
+        lazy.
     n_comps
         The number of factors.
     loss
@@ -82,10 +101,14 @@ def nmf(
     tol
         A run stops after two rounds in a row change the loss by less than this share. A round is
         5 iterations of HALS or 10 multiplicative ones. With 0, every run takes `max_iter`.
+    max_cells
+        With more cells than this, the loadings are fitted to a random sample of so many, and all
+        cells are then projected block by block. None fits all at once.
     random_state
-        Seeds the starts.
+        Seeds the starts and the sample.
     device
-        "cpu", "gpu", "gpu:1" or a JAX device. By default JAX's best.
+        "cpu", "gpu", "gpu:1" or a JAX device. By default JAX's best. A list or mesh of
+        devices shares out the restarts.
     progress
         Whether to show a progress bar. By default only long fits do.
     key_added
@@ -110,15 +133,15 @@ def nmf(
         `residual` and `sparseness`; `run_losses` and `best_run`; and for each factor its
         `factor_share` of the total, its part of the explained variance (`factor_variance`) and
         its `factor_run`. A consensus has `factor_stability` and `n_outliers` in place of
-        `factor_run`, and its `loss` and `n_iter` are the best run's.
+        `factor_run`, and its `loss` and `n_iter` are the best run's. The loss and the variances
+        are those of the `n_fitted_cells`.
     """
-    slots, target = name_slots("nmf", key_added), resolve_device(device)
+    slots = name_slots("nmf", key_added)
     settings = read_settings(
         loss=loss, solver=solver, theta=None, max_iter=max_iter, tol=tol, random_state=random_state
     )
-    table = read_table(adata, layer=layer, mask_var=mask_var, scale_genes=scale_genes)
-    result = _factorize(slots, table, settings, n_comps, init, n_runs, combine, target, progress)
-    return write_results(adata, result, copy=copy)
+    request = _Request(n_comps, init, n_runs, combine, scale_genes, layer, mask_var, max_cells)
+    return _factorize(adata, slots, request, settings, device, progress, copy)
 
 
 def nsnmf(
@@ -134,8 +157,9 @@ def nsnmf(
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     max_iter: int = 2000,
     tol: float = 2e-4,
+    max_cells: int | None = MAX_CELLS,
     random_state: int = 0,
-    device: str | Device | None = None,
+    device: Devices = None,
     progress: bool | None = None,
     key_added: str | None = None,
     copy: bool = False,
@@ -151,55 +175,72 @@ def nsnmf(
         As in `tl.nmf`.
     theta
         From 0, which is plain NMF, to 1, where the factors are blurred into one.
-    loss, solver, init, layer, mask_var, max_iter, tol, random_state, device, progress, copy
+    loss, solver, init, layer, mask_var, max_iter, tol, max_cells, random_state, device, progress
         As in `tl.nmf`.
     n_runs
         The number of restarts, of which the best is kept.
     key_added
         Replaces "nsnmf" in every slot, and "X_nsnmf" in `obsm`.
+    copy
+        Write to a copy and return it.
 
     Returns
     -------
     None, or the copy. The slots are those of `tl.nmf` with "nsnmf" for "nmf", and
     `uns["nsnmf"]["smoothing"]`.
     """
-    slots, target = name_slots("nsnmf", key_added), resolve_device(device)
+    slots = name_slots("nsnmf", key_added)
     theta = check_number("theta", theta, most=1)
     settings = read_settings(
         loss=loss, solver=solver, theta=theta, max_iter=max_iter, tol=tol, random_state=random_state
     )
-    table = read_table(adata, layer=layer, mask_var=mask_var)
-    result = _factorize(slots, table, settings, n_comps, init, n_runs, "best", target, progress)
-    return write_results(adata, result, copy=copy)
+    request = _Request(n_comps, init, n_runs, "best", False, layer, mask_var, max_cells)
+    return _factorize(adata, slots, request, settings, device, progress, copy)
 
 
 def _factorize(
+    adata: AnnData,
     slots: Slots,
-    table: Table,
+    request: _Request,
     settings: Settings,
-    n_comps: int,
-    init: Init,
-    n_runs: int,
-    combine: Combine,
-    device: Device,
+    device: Devices,
     progress: bool | None,
-) -> Result:
-    rank = check_n_comps(n_comps, *table.matrix.shape)
-    n_runs = check_integer("n_runs", n_runs, least=1)
+    copy: bool,
+) -> AnnData | None:
+    check_integer("n_comps", request.n_comps, least=1)
+    n_runs, combine = check_integer("n_runs", request.n_runs, least=1), request.combine
     check_choice("combine", combine, ("best", "all", "consensus"))
     if combine == "consensus" and n_runs < 2:
         raise ValueError(
             "`combine='consensus'` needs `n_runs` of at least 2, and 20 or more to be reliable: "
             "one run always agrees with itself, whatever the data."
         )
-    start = read_start(init, table, rank)
+    mesh = resolve_mesh(device)
+    source = open_source(adata, request.layer, copy=copy, hosts=Hosts.of(mesh))
+    table = read_table(
+        adata,
+        source,
+        mask_var=request.mask_var,
+        scale_genes=request.scale_genes,
+        max_cells=request.max_cells,
+        seed=settings.seed,
+    )
+    rank = check_n_comps(request.n_comps, *table.matrix.shape)
+    start = read_start(request.init, table, rank)
     with (
-        open_problem(table.matrix, rank, n_runs, device) as problem,
+        open_problem(table.matrix, rank, n_runs, mesh) as problem,
         progress_bar(slots.method, progress, unit=" iterations") as advance,
     ):
         runs = solve_runs(problem, settings, rank, n_runs, start, advance)
         fit = combine_runs(problem, runs, settings, combine)
-    params = describe_settings(settings, table) | {
+    if len(table.sampled) < table.cells.sum():
+        frozen = freeze(fit.loadings, fit.smoothing, settings.rules.loss, table.scales, rank)
+        placed = place_cells(source, table.genes, frozen, progress)
+        table, fit = (
+            table._replace(cells=placed.used),
+            fit._replace(usages=placed.usages[placed.used]),
+        )
+    params = describe_settings(settings, request.layer) | {
         "n_comps": rank,
         "init": start if isinstance(start, str) else "given",
         "n_runs": n_runs,
@@ -213,4 +254,4 @@ def _factorize(
             "`max_iter` or `tol`.",
             ConvergenceWarning,
         )
-    return result
+    return write_results(adata, result, copy=copy)

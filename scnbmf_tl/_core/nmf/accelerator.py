@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Accelerator(NamedTuple):
     device: Device
     batch_size: int
     fixed_rank: int
+    replicas: tuple["Accelerator", ...] = ()  # the same matrix on further devices
 
     def cross(self, side: Side, other: np.ndarray) -> Array:
         """Multiply the matrix by the other side's factors."""
@@ -52,9 +54,25 @@ class Accelerator(NamedTuple):
         state = jax.device_put(state, self.device)
         return _advance(rules, self.block, state, smoothing, np.int32(n_steps), tolerance)
 
-    def map_batches(self, solve: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
-        """Solve batches of runs, one after another."""
-        return map(solve, batches)
+    def map_batches(self, solve: Callable[..., Any], batches: Sequence[Any]) -> Iterator[Any]:
+        """Call `solve(backend, batch)` for batches of runs, one on each device at a time."""
+        backends = self, *self.replicas
+        if not self.replicas:
+            yield from map(partial(solve, self), batches)
+            return
+        with ThreadPoolExecutor(len(backends)) as pool:
+            for first in range(0, len(batches), len(backends)):
+                yield from pool.map(solve, backends, batches[first : first + len(backends)])
+
+
+def open_accelerators(
+    matrix: Matrix, rank: int, n_runs: int, devices: Sequence[Device]
+) -> Accelerator:
+    """Send the matrix to each device, and give each an equal part of the runs."""
+    each = [open_accelerator(matrix, rank, math.ceil(n_runs / len(devices)), d) for d in devices]
+    size = min(one.batch_size for one in each)
+    first, *others = (one._replace(batch_size=size) for one in each)
+    return first._replace(replicas=tuple(others))
 
 
 def open_accelerator(matrix: Matrix, rank: int, n_runs: int, device: Device) -> Accelerator:

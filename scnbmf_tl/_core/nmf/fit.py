@@ -7,8 +7,9 @@ import numpy as np
 
 from .problem import Problem
 from .programmes import Programmes, find_programmes
-from .projection import Frozen, project_cells
+from .projection import Frozen, project_cells, project_genes
 from .restarts import Run, Settings, smoothing_matrix
+from .scores import row_shares
 
 Combine: TypeAlias = Literal["best", "all", "consensus"]
 
@@ -88,7 +89,15 @@ def _consensus(
 ) -> tuple[np.ndarray, Programmes]:
     """Find the programmes and their usages, in order of falling total usage."""
     programmes = find_programmes(pool, settings.rules.loss, best, settings.seed)
-    usages = project_cells(problem.matrix, Frozen(programmes.loadings, settings.rules.loss)).usages
+    matrix, loss = problem.matrix, settings.rules.loss
+
+    def usages_of(loadings: np.ndarray) -> np.ndarray:
+        return project_cells(matrix, Frozen(loadings, loss), misfit=False).usages
+
+    # A median taken gene by gene is itself no fit, so one more pass goes over both sides.
+    loadings = row_shares(project_genes(matrix, usages_of(programmes.loadings), loss).T).T
+    loadings = loadings.astype(np.float32)
+    usages, programmes = usages_of(loadings), programmes._replace(loadings=loadings)
     order = np.argsort(-usages.sum(axis=0, dtype=np.float64), kind="stable")
     return usages.take(order, axis=1) * np.float32(problem.unit), programmes.reordered(order)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -73,10 +73,10 @@ class Host(NamedTuple):
         with np.errstate(all="ignore"):  # the solver undoes a round that overflows
             return advance(rules, self, state, smoothing, n_steps, tolerance)
 
-    def map_batches(self, solve: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
-        """Solve batches of runs, side by side unless the shares occupy the threads."""
+    def map_batches(self, solve: Callable[..., Any], batches: Sequence[Any]) -> Iterator[Any]:
+        """Call `solve(backend, batch)`, side by side unless the shares occupy the threads."""
         side_by_side = self.threads_take_runs and len(batches) > 1
-        return (self.pool.map if side_by_side else map)(solve, batches)
+        return (self.pool.map if side_by_side else map)(partial(solve, self), batches)
 
     def _gather(self, side: Side | None, product: Callable[[slice, Any], np.ndarray]) -> np.ndarray:
         """Join the blocks' products for the cells' side; add up anything else."""

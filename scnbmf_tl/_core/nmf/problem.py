@@ -3,16 +3,19 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..blocks import Matrix, stored_values, totals
 from ..devices import Device
-from .accelerator import Accelerator, open_accelerator
+from ..sharding import Devices, resolve_mesh
+from .accelerator import Accelerator, open_accelerators
 from .host import Host, open_host
 from .starts import Margins
 from .updates import Loss
+
+Backend: TypeAlias = Host | Accelerator
 
 # Outside this range of the largest value, sums of squares or the floors would leave float32's.
 _SAFE_RANGE = 2.0**-6, 2.0**24
@@ -22,7 +25,7 @@ class Problem(NamedTuple):
     """A float32 matrix with no empty row or column. Every field is in multiples of `unit`."""
 
     matrix: Matrix
-    backend: Host | Accelerator
+    backend: Backend
     margins: Margins
     sum_of_squares: float
     unit: float
@@ -38,7 +41,7 @@ class Problem(NamedTuple):
 
 @contextmanager
 def open_problem(
-    matrix: Matrix, rank: int, n_runs: int, device: Device, *, tiled: bool = False
+    matrix: Matrix, rank: int, n_runs: int, device: Devices, *, tiled: bool = False
 ) -> Iterator[Problem]:
     """Prepare a matrix for up to `n_runs` runs at a time, of at most this rank.
 
@@ -51,11 +54,12 @@ def open_problem(
     values = stored_values(matrix).ravel(order="K")
     sum_of_squares = float(np.einsum("i,i", values, values, dtype=np.float64))
     margins = Margins(totals(matrix, axis=1), totals(matrix, axis=0))
+    devices = resolve_mesh(device).local_devices[:n_runs]
     with ExitStack() as stack:
-        backend: Host | Accelerator = (
+        backend: Backend = (
             stack.enter_context(open_host(matrix, rank, n_runs, tiled=tiled))
-            if runs_on_host(device)
-            else open_accelerator(matrix, rank, n_runs, device)
+            if len(devices) == 1 and runs_on_host(devices[0])
+            else open_accelerators(matrix, rank, n_runs, devices)
         )
         yield Problem(matrix, backend, margins, sum_of_squares, unit)
 

@@ -26,7 +26,7 @@ _LEAST_LOADING = np.float32(1e-20)
 _CELLS_A_TASK, _VALUES_A_TASK = 2**13, 2**22
 _FITTED_A_BLOCK = 2**18
 # The share of a prediction that is spread over all factors, so that no count is impossible.
-_BACKGROUND = 0.01
+BACKGROUND = 0.01
 
 
 class Frozen(NamedTuple):
@@ -41,6 +41,18 @@ class Frozen(NamedTuple):
         """Keep some genes only."""
         scales = None if self.scales is None else self.scales[genes]
         return self._replace(profiles=self.profiles[genes], scales=scales)
+
+
+def freeze(
+    loadings: np.ndarray,
+    smoothing: np.ndarray | None,
+    loss: Loss,
+    scales: np.ndarray | None,
+    rank: int,
+) -> Frozen:
+    """Hold a fit's gene side. `loadings` are those of the scaled matrix."""
+    profiles = loadings if smoothing is None else loadings @ smoothing
+    return Frozen(profiles, loss, scales, n_runs=profiles.shape[1] // rank)
 
 
 class Placed(NamedTuple):
@@ -60,12 +72,12 @@ class _Cross(NamedTuple):
         return self.product
 
 
-def project_cells(matrix: Matrix, frozen: Frozen) -> Placed:
+def project_cells(matrix: Matrix, frozen: Frozen, *, misfit: bool = True) -> Placed:
     """Find the usages of lowest loss, for a non-negative matrix in the units of the fit's input."""
     if frozen.scales is not None:
         matrix = divide_genes(matrix.astype(np.float32, copy=False), frozen.scales)
     depths, sizes = totals(matrix, axis=1), frozen.profiles.sum(axis=0, dtype=np.float64)
-    usages, misfit = np.zeros((len(depths), len(sizes)), np.float32), np.zeros(len(depths))
+    usages, misfits = np.zeros((len(depths), len(sizes)), np.float32), np.zeros(len(depths))
     inverse_sizes = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
     profiles = (frozen.profiles * inverse_sizes).T.astype(np.float32, order="C")
     profiles = np.maximum(profiles, _LEAST_LOADING * (sizes > 0)[:, None])
@@ -75,7 +87,8 @@ def project_cells(matrix: Matrix, frozen: Frozen) -> Placed:
         runs = np.split(profiles, frozen.n_runs)
         shares = np.hstack([_solve(block, run[None], frozen.loss) for run in runs]) / len(runs)
         usages[rows] = shares * depths[rows, None] * inverse_sizes
-        misfit[rows] = _misfit(as_sparse(block), shares, profiles) * depths[rows]
+        if misfit:
+            misfits[rows] = _misfit(as_sparse(block), shares, profiles) * depths[rows]
 
     cells = np.flatnonzero(depths)
     if len(cells) and sizes.any():
@@ -84,7 +97,16 @@ def project_cells(matrix: Matrix, frozen: Frozen) -> Placed:
             # Small arrays keep the interpreter busy, so a second thread would only wait for it.
             n_tasks = 1 if work < 0.5 else min(len(cells), n_threads * math.ceil(work / n_threads))
             list(pool.map(place, np.array_split(cells, n_tasks)))
-    return Placed(usages, misfit, depths > 0)
+    return Placed(usages, misfits, depths > 0)
+
+
+def project_genes(matrix: Matrix, usages: np.ndarray, loss: Loss) -> np.ndarray:
+    """Find the loadings for fixed usages. Squared errors count for less in deep, noisier cells."""
+    depths = totals(matrix, axis=1)
+    spreads = np.sqrt(depths / depths.mean()) if loss == "frobenius" else np.ones_like(depths)
+    by_gene = matrix.T if isinstance(matrix, np.ndarray) else matrix.T.tocsr()
+    frozen = Frozen(usages / spreads[:, None], loss, scales=spreads)
+    return project_cells(by_gene, frozen, misfit=False).usages
 
 
 def _misfit(matrix: sparse.csr_array, shares: np.ndarray, profiles: np.ndarray) -> np.ndarray:
@@ -92,7 +114,7 @@ def _misfit(matrix: sparse.csr_array, shares: np.ndarray, profiles: np.ndarray) 
 
     Of the scores tried on real data this best exposed a missing cell type, whichever the loss.
     """
-    shares = (1 - _BACKGROUND) * shares + _BACKGROUND / len(profiles)
+    shares = (1 - BACKGROUND) * shares + BACKGROUND / len(profiles)
     n_detected, fitted = np.diff(matrix.indptr), np.empty_like(matrix.data)
     for rows in row_slices(*matrix.shape, _FITTED_A_BLOCK):
         held = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])

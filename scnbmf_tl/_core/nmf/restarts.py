@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
-from .problem import Problem
+from .problem import Backend, Problem
 from .solver import State, Tolerance, initial_state, round_length
 from .starts import Start, lift_zeros, nndsvd_start, random_start
 from .updates import Rules
@@ -56,12 +56,13 @@ def solve_runs(
     A restart depends on the seed, the rank and its index, and not on the batch that it falls in.
     """
 
-    def solve(indices: range) -> list[Run]:
+    def solve(backend: Backend, indices: range) -> list[Run]:
+        local = problem._replace(backend=backend)
         starts = [
-            _start(problem, settings, rank, index, "random" if index else first_start)
+            _start(local, settings, rank, index, "random" if index else first_start)
             for index in indices
         ]
-        return _solve_batch(problem, settings, starts, on_iterations)
+        return _solve_batch(local, settings, starts, on_iterations)
 
     size = problem.backend.batch_size
     batches = [range(n_runs)[first : first + size] for first in range(0, n_runs, size)]

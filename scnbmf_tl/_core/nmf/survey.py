@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ..blocks import Matrix, totals
-from ..devices import Device
+from ..sharding import Devices
 from .consensus import Consensus, summarize
 from .fit import Fit, combine_runs
 from .problem import open_problem
@@ -41,7 +41,7 @@ def survey_ranks(
     settings: Settings,
     ranks: Sequence[int],
     n_runs: int,
-    device: Device,
+    device: Devices,
     on_run: Callable[[int], object],
     *,
     batch_runs: int,

@@ -1,0 +1,233 @@
+"""The choice of a rank by held-out error."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from sklearn.exceptions import ConvergenceWarning
+
+from .._adata.arguments import check_choice, check_integer, check_number
+from .._adata.counts import read_counts
+from .._adata.design import as_names, check_independent, encode, find_terms
+from .._adata.feedback import progress_bar, warn
+from .._adata.inputs import Default, MaskVar
+from .._adata.nb_held_out import held_out_deviances
+from .._adata.nmf_inputs import read_settings, read_table
+from .._adata.results import Result, name_slots, write_results
+from .._adata.stream import MAX_CELLS, Source, cut, open_source
+from .._core.blocks import Matrix, totals
+from .._core.held_out import N_FOLDS, compare_ranks, hold_out_cells
+from .._core.nb.descent import as_optimizer
+from .._core.nb.fit import Model, fit_nb
+from .._core.nb.solver import Controls
+from .._core.nmf.ranks import held_out_errors
+from .._core.nmf.updates import Loss
+from .._core.sharding import Devices, Hosts, resolve_mesh
+from ._nbmf import _choose_cells, nbmf
+from ._nmf import nmf
+
+_LEAST_HELD_OUT = 4
+
+
+class _Errors(NamedTuple):
+    ranks: np.ndarray  # ranks x held-out cells
+    baseline: np.ndarray
+    converged: bool
+
+
+def select_rank(
+    adata: AnnData,
+    ranks: Iterable[int] | int = (2, 4, 6, 8, 10, 15, 20, 25, 30, 40),
+    *,
+    method: Literal["nbmf", "nmf"] = "nbmf",
+    layer: str | None = None,
+    mask_var: MaskVar = Default.HIGHLY_VARIABLE,
+    size_factor_key: str | None = None,
+    batch_key: str | None = None,
+    covariate_keys: str | Sequence[str] | None = None,
+    check_values: bool = True,
+    loss: Loss | None = None,
+    scale_genes: bool = False,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    max_cells: int | None = MAX_CELLS,
+    random_state: int = 0,
+    device: Devices = None,
+    progress: bool | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Suggest a number of factors, by how well each predicts values that the fit never saw.
+
+    A fifth of the cells, and at most 2,000, are left out of the fit. Each quarter of their genes is
+    predicted from the other three. The suggestion is the smallest rank that is as good as the best.
+
+    Parameters
+    ----------
+    adata
+        As `method` takes it. It may be backed or lazy.
+    ranks
+        The numbers of factors to compare.
+    method
+        "nbmf", judged by its deviance, or "nmf", judged by its loss.
+    size_factor_key, batch_key, covariate_keys, check_values
+        For "nbmf" only, as in `tl.nbmf`.
+    loss, scale_genes
+        For "nmf" only, as in `tl.nmf`.
+    layer, mask_var, max_iter, tol, device, progress, copy
+        As in the method's own call, with its defaults.
+    max_cells
+        With more cells than this, a random sample of so many is used.
+    random_state
+        Seeds the sample, the split and the fits.
+    key_added
+        Replaces "select_rank" in `uns`.
+
+    Returns
+    -------
+    None, or the copy. No fit is stored, only:
+
+    `uns["select_rank"]`
+        `params`, `converged`, `n_held_out`, `suggested_rank` (None if no rank beats the model
+        without factors) and `summary`, a table by rank: the mean `error` of a held-out cell, the
+        share of that model's error `explained`, and the `standard_error` of that share's distance
+        from the best rank's.
+    """
+    slots = name_slots("select_rank", key_added)
+    check_choice("method", method, ("nbmf", "nmf"))
+    own: dict[str, dict[str, Any]] = {
+        "nbmf": {
+            "size_factor_key": size_factor_key,
+            "batch_key": batch_key,
+            "covariate_keys": as_names("covariate_keys", covariate_keys),
+        },
+        "nmf": {"loss": loss, "scale_genes": scale_genes},
+    }
+    other = "nmf" if method == "nbmf" else "nbmf"
+    if stray := [name for name, value in own[other].items() if value]:
+        raise ValueError(f"`{stray[0]}` belongs to `method={other!r}`. Pass that, or leave it out.")
+    defaults = (nbmf if method == "nbmf" else nmf).__kwdefaults__ or {}
+    given = own[method] | {"max_iter": max_iter, "tol": tol}
+    params = {name: defaults[name] if value is None else value for name, value in given.items()}
+    listed = ranks if isinstance(ranks, Iterable) else [ranks]
+    params |= {
+        "method": method,
+        "ranks": sorted({check_integer("ranks", rank, least=1) for rank in listed}),
+        "layer": layer,
+        "max_iter": check_integer("max_iter", params["max_iter"], least=1),
+        "tol": check_number("tol", params["tol"]),
+        "max_cells": None if max_cells is None else check_integer("max_cells", max_cells, least=2),
+        "random_state": check_integer("random_state", random_state, least=0),
+    }
+    if not params["ranks"]:
+        raise ValueError("`ranks` is empty. Pass several, such as `range(2, 21, 2)`.")
+    mesh = resolve_mesh(device)
+    source = open_source(adata, layer, copy=copy, hosts=Hosts.of(mesh))
+    if method == "nbmf":
+        errors = _nbmf_errors(adata, source, mask_var, check_values, params, mesh, progress)
+    else:
+        errors = _nmf_errors(adata, source, mask_var, params, mesh, progress)
+
+    found = compare_ranks(params["ranks"], errors.ranks, errors.baseline)
+    _report(found.suggested, errors.converged, params)
+    columns = {name: getattr(found, name) for name in ("error", "explained", "standard_error")}
+    uns = {
+        "params": {name: value for name, value in params.items() if value not in (None, [])},
+        "summary": pd.DataFrame(columns, pd.Index(params["ranks"], name="rank")),
+        "suggested_rank": found.suggested,
+        "n_held_out": len(errors.baseline),
+        "converged": errors.converged,
+    }
+    return write_results(adata, Result(slots, uns), copy=copy)
+
+
+def _nbmf_errors(
+    adata: AnnData,
+    source: Source,
+    mask_var: MaskVar,
+    check_values: bool,
+    params: dict[str, Any],
+    device: Devices,
+    progress: bool | None,
+) -> _Errors:
+    ranks, seed = params["ranks"], params["random_state"]
+    counts = read_counts(
+        adata,
+        source,
+        mask_var=mask_var,
+        size_factor_key=params["size_factor_key"],
+        check_values=check_values,
+        wanted=_choose_cells(adata, params),
+    )
+    terms = find_terms(adata, params["batch_key"], params["covariate_keys"], counts.cells)
+    design = encode(adata, terms, np.zeros((0, 0))).of_cells(counts.sampled)
+    held, train, test = _split(counts.matrix, design.levels, params)
+    design = design._replace(gene_covariates=np.zeros((train.shape[1], 0)))
+    check_independent(design.of_cells(~held), terms)
+    sizes = counts.library_sizes[counts.sampled]
+    with progress_bar("select_rank", progress, unit=" ranks", total=len(ranks)) as advance:
+        controls = Controls(
+            as_optimizer(None), 1.0, params["max_iter"], params["tol"], lambda _: None
+        )
+        fitted = train, sizes[~held], design.of_cells(~held), Model(ranks[-1]), controls
+        fit = fit_nb(*fitted, seed=seed, mesh=resolve_mesh(device))
+        judged = test, sizes[held], design.of_cells(held), fit.genes, ranks
+        errors = held_out_deviances(*judged, seed=seed, device=device, advance=advance)
+    return _Errors(*errors, fit.history.converged)
+
+
+def _nmf_errors(
+    adata: AnnData,
+    source: Source,
+    mask_var: MaskVar,
+    params: dict[str, Any],
+    device: Devices,
+    progress: bool | None,
+) -> _Errors:
+    solving = {name: params[name] for name in ("loss", "max_iter", "tol", "random_state")}
+    settings, ranks = read_settings(solver="auto", theta=None, **solving), params["ranks"]
+    reading = {name: params[name] for name in ("scale_genes", "max_cells")}
+    matrix = read_table(adata, source, mask_var=mask_var, seed=settings.seed, **reading).matrix
+    _, train, test = _split(matrix, np.zeros((matrix.shape[0], 0)), params)
+    with progress_bar("select_rank", progress, unit=" ranks", total=len(ranks)) as advance:
+        return _Errors(*held_out_errors(train, test, ranks, settings, device, advance))
+
+
+def _split(
+    matrix: Matrix, levels: np.ndarray, params: dict[str, Any]
+) -> tuple[np.ndarray, Any, Any]:
+    """Return which cells are held out, and both parts without the genes that the fit can't see."""
+    held = hold_out_cells(levels, np.random.default_rng([params["random_state"], 1]))
+    if held.sum() < _LEAST_HELD_OUT:
+        raise ValueError(
+            f"Only {held.sum()} of the {len(held)} cells in use could be held out, and "
+            f"{_LEAST_HELD_OUT} are needed. For so few samples use `tl.consensus_rank`."
+        )
+    train = cut(matrix, ~held, None)
+    genes = totals(train, axis=0) > 0
+    n_genes = int(genes.sum())
+    most = min(train.shape[0], n_genes - n_genes // N_FOLDS) if n_genes >= N_FOLDS else 0
+    if params["ranks"][-1] > most:
+        raise ValueError(
+            f"`ranks` can go up to {most} for the {len(held):,} cells x {n_genes:,} genes in use, "
+            f"some of which are held out, not to {params['ranks'][-1]}."
+        )
+    return held, cut(train, None, genes), cut(matrix, held, genes)
+
+
+def _report(suggested: int | None, converged: bool, params: dict[str, Any]) -> None:
+    if not converged:
+        warn(
+            f"A fit reached `max_iter={params['max_iter']}` before its loss settled, which can "
+            "change the suggestion. Raise `max_iter`.",
+            ConvergenceWarning,
+        )
+    if suggested is None:
+        warn(
+            f"No structure found: none of the ranks {params['ranks']} predicts held-out values "
+            "clearly better than the genes' means do, so no rank is suggested."
+        )
+    elif suggested == params["ranks"][-1]:
+        warn(f"The largest rank tried, {suggested}, is the best. Try larger `ranks` as well.")
