@@ -5,7 +5,6 @@ learns the gene side from that sample, and then places the cells of each of the 
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from anndata import AnnData
 from anndata.abc import CSCDataset
 from scipy import sparse
 
-from .._core.blocks import Matrix, as_sparse, stored_values, totals
+from .._core.blocks import Matrix, as_sparse, prefetched, stored_values, totals
 from .._core.memory import check_memory
 from .._core.sharding import Hosts
 from .inputs import (
@@ -49,17 +48,7 @@ class Source(NamedTuple):
     def blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Yield this host's rows and their values, reading each block while the last is in use."""
         spans = [slice(*pair) for pair in pairwise(self.bounds) if pair[0] < pair[1]]
-        with ThreadPoolExecutor(1) as reader:
-            reading = [reader.submit(self._read, rows) for rows in spans[:1]]
-            for following in range(1, len(spans) + 1):
-                block = reading.pop().result()
-                reading = [
-                    reader.submit(self._read, rows) for rows in spans[following : following + 1]
-                ]
-                yield block
-
-    def _read(self, rows: slice) -> tuple[slice, Matrix]:
-        return rows, read_rows(self.stored, rows, self.slot)
+        return prefetched((rows, read_rows(self.stored, rows, self.slot)) for rows in spans)
 
 
 class Scan(NamedTuple):

@@ -1,11 +1,13 @@
 """Cells x genes matrices, and the row blocks in which they are visited."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+T = TypeVar("T")
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 # Bounds the temporaries of a pass on the host, whatever the size of the matrix.
@@ -17,6 +19,15 @@ def row_slices(n_rows: int, n_columns: int, entries: int = ENTRIES_PER_BLOCK) ->
     """Cover the rows with consecutive slices of about `entries` entries each."""
     step = max(1, entries // max(1, n_columns))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def prefetched(items: Iterator[T]) -> Iterator[T]:
+    """Yield the items, none of which is None, making each while the one before is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = pool.submit(next, items, None)
+            yield item
 
 
 def stored_values(matrix: Matrix) -> np.ndarray:

@@ -25,20 +25,23 @@ import os, sys
 import anndata, jax, numpy
 folder, address, own, number, dies = sys.argv[1:]
 if int(number) > 1:
-    jax.distributed.initialize(
-        address, int(number), int(own), coordinator_bind_address=address, heartbeat_timeout_seconds=10
-    )
+    options = dict(coordinator_bind_address=address, heartbeat_timeout_seconds=10)
+    jax.distributed.initialize(address, int(number), int(own), **options)
 import scnbmf_tl
 from scnbmf_tl._adata import stream
 from scnbmf_tl._core.nb import solver
 
 read, rows = stream.read_rows, []
-stream.read_rows = lambda stored, span, slot: (rows.extend([span.start, span.stop]), read(stored, span, slot))[1]
+def read_and_record(stored, span, slot):
+    rows.extend([span.start, span.stop])
+    return read(stored, span, slot)
+stream.read_rows = read_and_record
 if own == dies:
     solver.revise = lambda *_, **__: os._exit(1)
 adata = anndata.read_h5ad(f"{{folder}}/counts.h5ad", backed="r")
 scnbmf_tl.tl.nbmf(adata, 4, device=jax.devices(), **{OPTIONS})
-numpy.savez(f"{{folder}}/{{own}}.npz", factors=adata.obsm["X_nbmf"], rows=rows, devices=jax.device_count())
+found = dict(factors=adata.obsm["X_nbmf"], rows=rows, devices=jax.device_count())
+numpy.savez(f"{{folder}}/{{own}}.npz", **found)
 """
 
 
@@ -119,6 +122,4 @@ def test_every_kernel_lowers_for_accelerators_in_full_float32(platform, monkeypa
         products = [line for line in lines if "stablehlo.dot_general" in line]
         assert products
         assert all("HIGHEST, HIGHEST" in line for line in products)
-        assert not any(
-            "xf64>" in line or "callback" in line and "custom_call" in line for line in lines
-        )
+        assert not any("xf64>" in line or "_callback" in line for line in lines)

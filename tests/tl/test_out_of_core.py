@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 import scnbmf_tl as snb
 from scnbmf_tl._adata import stream
 from scnbmf_tl._core import compiled, memory
-from scnbmf_tl._core.nb import passes, solver
+from scnbmf_tl._core.nb import projection, solver
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +124,7 @@ def test_a_job_that_cannot_fit_says_so(counts, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "calls"), [(solver, "next_objective", 2), (passes, "load", 4)]
+    ("module", "name", "calls"), [(solver, "next_objective", 2), (projection, "compile_for", 3)]
 )
 def test_a_killed_fit_resumes_to_the_same_result(
     counts, tmp_path, monkeypatch, module, name, calls

@@ -122,7 +122,7 @@ def test_empty_cells_are_flagged(counts, fitted):
 def test_unusable_queries_and_references_are_refused_with_examples(counts, fitted):
     with pytest.raises(KeyError, match=r"tl\.nbmf"):
         snb.tl.project(counts, counts)
-    with pytest.raises(ValueError, match="had 200 genes .* 150 now"):
+    with pytest.raises(ValueError, match=r"had 200 genes .* 150 now"):
         snb.tl.project(counts, fitted[:, :150].copy())
     with pytest.raises(ValueError, match="doesn't hold raw counts"):
         snb.tl.project(sc.pp.log1p(counts, copy=True), fitted)

@@ -5,7 +5,7 @@ small convex problem a cell, so each cell takes quasi-Newton steps and stops by 
 doesn't depend on the cells around it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +16,11 @@ import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
 
+from ..blocks import prefetched
 from ..checkpoint import Checkpoint
 from ..compiled import compile_for, narrow
-from ..device_blocks import plan_layout
-from ..sharding import Hosts, local_mesh, place
+from ..device_blocks import Layout, plan_layout
+from ..sharding import Hosts, fetch, local_mesh, place
 from . import likelihood, passes
 from .design import Design
 from .likelihood import Noise
@@ -71,23 +72,15 @@ def project_nb(
 
     A level of -1 is the average one. Every host passes its own blocks, and gets all the results.
     """
-    frozen, own_mesh = _freeze(genes), local_mesh(mesh)
-    room, data, results = plan_layout(most_cells, len(genes.intercepts), own_mesh), None, []
-    levels = np.where(design.levels < 0, len(design.categories), design.levels)
-    for cells, counts in blocks:
-        offsets, known = (
-            np.log(library_sizes[cells]),
-            np.column_stack([np.ones(len(cells)), design.covariates[cells]]),
-        )
-        job = counts.data, counts.indices, counts.indptr, offsets, known, levels[cells], frozen
-        checkpoint = checkpoints and Checkpoint.of(checkpoints, job)
+    own_mesh, results = local_mesh(mesh), []
+    frozen = place(own_mesh, _freeze(genes))
+    room = plan_layout(most_cells, len(genes.intercepts), own_mesh)
+    for cells, data, known in prefetched(_load(blocks, library_sizes, design, room, own_mesh)):
+        checkpoint = checkpoints and Checkpoint.of(checkpoints, fetch((data, known, frozen)))
         found = checkpoint.load(like=0) if checkpoint else None
         if found is None:
-            layout = room._replace(n_cells=len(cells))
-            data = passes.load(own_mesh, layout, counts, offsets, levels[cells], like=data)
-            arguments = data, *place(own_mesh, (narrow(layout.stack(known)), frozen))
-            program = compile_for(project_blocks, own_mesh, (own_mesh,), *arguments)
-            found = layout.unstack(program(*arguments))
+            program = compile_for(project_blocks, own_mesh, (own_mesh,), data, known, frozen)
+            found = room.unstack(program(data, known, frozen))[: len(cells)]
             if checkpoint:
                 checkpoint.save(found)
         results.append((cells, found))
@@ -100,6 +93,22 @@ def project_nb(
         placed[cells] = found
         placed[cells, :n_comps] = (found[:, :n_comps] - origins) @ prior.basis
     return Projected(placed[:, :-1], placed[:, -1])
+
+
+def _load(
+    blocks: Iterable[tuple[np.ndarray, sparse.csr_array]],
+    library_sizes: np.ndarray,
+    design: Design,
+    room: Layout,
+    mesh: Mesh,
+) -> Iterator[tuple[np.ndarray, Data, jax.Array]]:
+    """Put each block on the devices, with the fixed columns of its cells."""
+    data, levels = None, np.where(design.levels < 0, len(design.categories), design.levels)
+    for cells, counts in blocks:
+        layout, offsets = room._replace(n_cells=len(cells)), np.log(library_sizes[cells])
+        data = passes.load(mesh, layout, counts, offsets, levels[cells], like=data)
+        known = np.column_stack([np.ones(len(cells)), design.covariates[cells]])
+        yield cells, data, place(mesh, narrow(layout.stack(known)))
 
 
 def _freeze(genes: GeneSide) -> Frozen:
