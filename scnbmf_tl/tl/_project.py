@@ -1,7 +1,9 @@
 """Placing new cells in a fitted model."""
 
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from os import PathLike
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from anndata import AnnData
@@ -11,13 +13,24 @@ from .._adata.design import encode
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import read_column
 from .._adata.nb_results import Placed, nb_result, read_gene_side, read_terms
+from .._adata.nmf_projection import project_nmf
 from .._adata.reference import Match, match_genes
 from .._adata.results import Result, Slots, StoredFit, name_slots, read_fit, spread, write_results
-from .._adata.stream import Source, open_source
+from .._adata.stream import Source, cut, open_source, scan
+from .._core.blocks import Matrix
 from .._core.nb.design import Design
 from .._core.nb.projection import project_nb
 from .._core.sharding import Devices, Hosts, resolve_mesh
 from ..io import read_model
+
+
+class _Job(NamedTuple):
+    query: AnnData
+    source: Source
+    reference: AnnData
+    fit: StoredFit
+    match: Match
+    slots: Slots
 
 
 def project(
@@ -55,7 +68,7 @@ def project(
     check_values
         For nbmf: refuse values that look normalised or log-transformed.
     device
-        As in `tl.nbmf`.
+        For nbmf: as in `tl.nbmf`.
     progress
         Whether to show a progress bar. By default it appears after a few seconds.
     key_added
@@ -76,31 +89,52 @@ def project(
     fit = read_fit(reference, key, ("nbmf", "nmf", "nsnmf"))
     slots = fit.slots if key_added is None else name_slots(fit.slots.method, key_added)
     mesh = resolve_mesh(device)
-    source = open_source(query, layer, copy=copy, hosts=Hosts.of(mesh))
-    match = match_genes(query, reference, fit)
-    params: dict[str, Any] = {
-        "layer": layer,
-        "size_factor_key": size_factor_key,
-        "check_values": check_values,
+    hosts = Hosts.of(mesh) if fit.slots.method == "nbmf" else None
+    source = open_source(query, layer, copy=copy, hosts=hosts)
+    job = _Job(query, source, reference, fit, match_genes(query, reference, fit), slots)
+    with progress_bar("project", progress, unit=" cells", total=query.n_obs) as advance:
+        if fit.slots.method == "nbmf":
+            result = _project_nb(job, size_factor_key, check_values, mesh, advance)
+        else:
+            result = _project_nmf(job, advance)
+    params = {name: value for name, value in fit.uns["params"].items() if name != "layer"}
+    entry = {
+        **result.uns,
+        "projected": True,
+        "params": params | ({"layer": layer} if layer else {}),
     }
-    result = _project_nb(query, source, reference, fit, match, slots, mesh, progress, **params)
-    return write_results(query, result, copy=copy)
+    return write_results(query, result._replace(uns=deepcopy(entry)), copy=copy)
+
+
+def _project_nmf(job: _Job, advance: Callable[[int], object]) -> Result:
+    query, source, reference, fit, match, slots = job
+    remedy = "Transform the query as the reference was, so that no value is below 0."
+    found = scan(query, source, match.used, np.zeros(query.n_obs, bool), if_negative=remedy)
+    warn_of_empty(source.slot, 0, int((~found.cells).sum()))
+
+    def blocks() -> Iterator[Matrix]:
+        for _, block in source.blocks():
+            yield cut(block, None, match.used)
+            advance(block.shape[0])
+
+    result = project_nmf(reference, fit.slots.key, blocks(), match.fitted, slots=slots)
+    var = {slots.column("used"): match.used}
+    if fit.uns["params"]["scale_genes"]:
+        scales = read_column(reference, "var", fit.slots.column("scale")).to_numpy()
+        var[slots.column("scale")] = spread(scales[match.fitted], match.used)
+    return result._replace(
+        var=var, varm={slots.key: spread(fit.loadings[match.fitted], match.used)}
+    )
 
 
 def _project_nb(
-    query: AnnData,
-    source: Source,
-    reference: AnnData,
-    fit: StoredFit,
-    match: Match,
-    slots: Slots,
-    device: Devices,
-    progress: bool | None,
-    *,
-    layer: str | None,
+    job: _Job,
     size_factor_key: str | None,
     check_values: bool,
+    mesh: Devices,
+    advance: Callable[[int], object],
 ) -> Result:
+    query, source, reference, fit, match, slots = job
     fitted_sizes = fit.uns["params"].get("size_factor_key")
     if size_factor_key is not None and fitted_sizes is None:
         raise ValueError("The reference was fitted on library sizes. Leave `size_factor_key` out.")
@@ -122,23 +156,16 @@ def _project_nb(
     warn_of_empty(source.slot, 0, int((~found.cells).sum()))
     _warn_of_unknown(query, fit, design)
 
-    with progress_bar("project", progress, unit=" cells", total=int(found.cells.sum())) as advance:
-        blocks, mesh = count_blocks(source, found.cells, match.used), resolve_mesh(device)
-        placed = project_nb(
-            blocks, sizes, design, genes, mesh, most_cells=source.most_rows, advance=advance
-        )
-    params = {**fit.uns["params"], "layer": layer}
-    entry = {
-        **fit.uns,
-        "projected": True,
-        "params": {k: v for k, v in params.items() if v is not None},
-    }
+    blocks = count_blocks(source, found.cells, match.used)
+    placed = project_nb(
+        blocks, sizes, design, genes, mesh, most_cells=source.most_rows, advance=advance
+    )
     per_gene = {
         "mean": spread(means[match.positions[shared]], shared),
         "dispersion_trend": spread(trend[match.fitted], match.used),
     }
     result = nb_result(
-        slots, entry, Placed(placed.cells, sizes, found.cells), genes, match.used, per_gene
+        slots, fit.uns, Placed(placed.cells, sizes, found.cells), genes, match.used, per_gene
     )
     return result._replace(obs={**result.obs, slots.column("misfit"): placed.misfit})
 

@@ -166,3 +166,16 @@ def test_unreadable_models_say_why(counts, fitted, tmp_path):
 def test_a_gpu_projects_as_the_cpu_does(counts, fitted):
     found = (project(counts, fitted, device=device).obsm["X_nbmf"] for device in ("gpu", "cpu"))
     assert distance(*found) < 0.005
+
+
+@pytest.mark.parametrize(("method", "options"), [("nmf", {"scale_genes": True}), ("nsnmf", {})])
+def test_non_negative_fits_project_from_a_saved_model(counts, tmp_path, method, options):
+    reference = getattr(snb.tl, method)(counts, 4, tol=1e-7, max_iter=5000, copy=True, **options)
+    snb.io.write_model(reference, tmp_path / "model.h5ad", key=method)
+    query = project(counts[:, ::-1], tmp_path / "model.h5ad", key=method)
+    assert distance(query.obsm[f"X_{method}"], reference.obsm[f"X_{method}"]) < 0.02
+    assert (query.obs[f"{method}_cluster"] == reference.obs[f"{method}_cluster"]).mean() > 0.98
+    assert snb.get.top_genes(query).equals(snb.get.top_genes(reference))
+    counts.X = dense(counts.X) - 1
+    with pytest.raises(ValueError, match="negative values"):
+        snb.tl.project(counts, reference, key=method)
