@@ -16,6 +16,8 @@ from .stream import Scan, Source, cut, read_rows, scan
 
 # Enough to tell whether another slot holds counts.
 _CELLS_TO_JUDGE = 2000
+# Products of counts and means must stay within float32.
+_LARGEST_COUNT = _WIDEST_RATIO = 1e12
 
 
 class Counts(NamedTuple):
@@ -78,6 +80,11 @@ def scan_counts(
         )
 
     def check(block: Matrix) -> None:
+        if (largest := stored_values(block).max(initial=0)) > _LARGEST_COUNT:
+            raise ValueError(
+                f"{source.slot} holds {largest:.3g}, and counts are limited to {_LARGEST_COUNT:g}. "
+                "If it stands for a missing value, remove that cell or gene."
+            )
         if check_values and (evidence := find_transformation(block)):
             raise ValueError(
                 f"{source.slot} doesn't hold raw counts: {evidence}. {_remedy(adata, source.slot)} "
@@ -149,6 +156,10 @@ def read_size_factors(adata: AnnData, key: str, cells: np.ndarray) -> np.ndarray
             f"adata.obs[{key!r}] is zero, negative, infinite or missing for "
             f"{_number(bad.sum(), 'cell')}, the first being {adata.obs_names[bad.argmax()]!r}. "
             f"{remedy}"
+        )
+    if cells.any() and factors[cells].max() > _WIDEST_RATIO * factors[cells].min():
+        raise ValueError(
+            f"adata.obs[{key!r}] spans more than a factor of {_WIDEST_RATIO:g}. {remedy}"
         )
     return factors
 

@@ -36,15 +36,18 @@ def dispersion(
         )
     entry = read_entry(adata, key, ["nbmf", "dispersion"])
     column = f"{key}_dispersion" if entry["method"] == "nbmf" else key
-    genes = adata.var[adata.var[f"{key}_used"]].sort_values(f"{key}_mean")
-    means = genes[f"{key}_mean"]
+    used = read_column(adata, "var", f"{key}_used").to_numpy()
+    means, values, trend = (
+        read_column(adata, "var", name)[used] for name in (f"{key}_mean", column, f"{column}_trend")
+    )
     panel = single_panel(ax)
-    panel.scatter(means, genes[column], color=GREY, label="Gene", s=5, alpha=0.6, **_DOTS)
+    panel.scatter(means, values, color=GREY, label="Gene", s=5, alpha=0.6, **_DOTS)
     if entry["params"].get("dispersion") != "given":
         # The trend follows a depth-adjusted abundance, so against the plain mean it is ragged.
-        bins = np.linspace(np.log(means.min()), np.log(means.max()), 40)
-        trend = genes[[f"{key}_mean", f"{column}_trend"]].groupby(np.digitize(np.log(means), bins))
-        panel.plot(*trend.median().to_numpy().T, color=RED, label="Trend")
+        bins = np.digitize(means, np.geomspace(means.min(), means.max(), 40))
+        panel.plot(
+            means.groupby(bins).median(), trend.groupby(bins).median(), color=RED, label="Trend"
+        )
     panel.set(xscale="log", yscale="log", xlabel="Mean count", ylabel="Dispersion")
     panel.legend(frameon=False, markerscale=2.5, loc="lower left")
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)

@@ -20,7 +20,7 @@ from .._adata.stream import Source, cut, open_source, scan
 from .._core.blocks import Matrix
 from .._core.nb.design import Design
 from .._core.nb.projection import project_nb
-from .._core.sharding import Devices, Hosts, resolve_mesh
+from .._core.sharding import Devices, Hosts, Mesh, resolve_mesh
 from ..io import read_model
 
 
@@ -131,7 +131,7 @@ def _project_nb(
     job: _Job,
     size_factor_key: str | None,
     check_values: bool,
-    mesh: Devices,
+    mesh: Mesh,
     advance: Callable[[int], object],
 ) -> Result:
     query, source, reference, fit, match, slots = job

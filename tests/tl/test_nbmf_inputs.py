@@ -60,6 +60,15 @@ def test_bad_values_are_counted_and_located(counts, value):
         snb.tl.nbmf(counts, 4)
 
 
+def test_absurd_magnitudes_are_refused(counts):
+    counts.obs["size"] = np.geomspace(1e-20, 1, 300)
+    with pytest.raises(ValueError, match="spans more than"):
+        snb.tl.nbmf(counts, 4, size_factor_key="size")
+    counts.X.data[0] = 1e30
+    with pytest.raises(ValueError, match="limited to 1e"):
+        snb.tl.nbmf(counts, 4, check_values=False)
+
+
 def untidy(matrix):
     """Unsorted indices, each count split in two, explicit zeros and 64-bit indices."""
     values = np.asarray(matrix)[:, ::-1]

@@ -71,7 +71,7 @@ def fit_nb(
 ) -> Fit:
     """Fit counts that have no empty row or column."""
     depths = library_sizes / library_sizes.mean()
-    layout, rows = plan_layout(*counts.shape, mesh), Rows.of(model.n_comps, design)
+    layout, rows = plan_layout(len(depths), counts.shape[1], mesh), Rows.of(model.n_comps, design)
     _check_fits(counts, layout, rows, mesh)
     data = passes.load(mesh, layout, counts, np.log(depths), design.levels)
     with ThreadPoolExecutor(2) as pool:
@@ -79,12 +79,12 @@ def fit_nb(
         programs = compile_programs(
             pool, mesh, data, rows, counts.shape[1], controls.optimizer, **features
         )
-        components = pool.submit(principal_components, counts, depths, design, model.n_comps, seed)
+        components = principal_components(counts, depths, design, model.n_comps, seed)
         noise, trend, abundance = _first_noise(counts, depths, design, model)
         saturated = tabulate_saturated(counts, noise.dispersions)
         table = tabulate(counts, place_nodes(depths, np.arange(len(depths))))
         start = choose_start(
-            counts, depths, design, components.result(), _rates(table, noise), noise.dispersions
+            counts, depths, design, components, _rates(table, noise), noise.dispersions
         )
 
     problem = Problem(

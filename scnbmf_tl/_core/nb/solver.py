@@ -52,6 +52,11 @@ def solve(
 ) -> tuple[Assessed, History]:
     """Minimise the loss, and return the last accepted point."""
     last = assess(problem, start)
+    if np.isnan(last.loss):
+        raise FloatingPointError(
+            "Even the model without factors overflows. Check for cells or genes with absurd counts "
+            "or size factors, and remove them."
+        )
     history = History(np.zeros(1, int), np.array([last.loss]), n_iter=0, converged=False)
     state = problem.programs.initial_state(start.values)
     now = _Progress(start, state, controls.learning_rate, undone=False, history=history)
