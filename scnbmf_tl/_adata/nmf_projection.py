@@ -5,15 +5,17 @@ from itertools import chain
 
 import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from .._core.blocks import Matrix
-from .._core.nmf.projection import Frozen, Placed, project_cells
+from .._core.nmf.projection import Frozen, Placed, freeze, project_cells
 from .._core.nmf.scores import winners
 from .feedback import progress_bar
+from .inputs import is_in_memory, read_column
 from .nmf_results import cluster_column, labelling_factors
 from .results import Result, Slots
 from .stream import Source, cut
+
+_INHERITED = "params", "smoothing", "best_run", "factor_run", "factor_stability"
 
 
 def project_nmf(
@@ -36,21 +38,18 @@ def project_nmf(
     slots, rank = slots or stored, int(params["n_comps"])
     loadings, scales = np.asarray(reference.varm[key])[genes], None
     if params["scale_genes"]:
-        scales = reference.var[stored.column("scale")].to_numpy()[genes]
+        scales = read_column(reference, "var", stored.column("scale")).to_numpy()[genes]
         loadings = loadings / scales[:, None]
-    profiles = loadings @ entry["smoothing"] if "smoothing" in entry else loadings
-    frozen = Frozen(profiles, params["loss"], scales, n_runs=profiles.shape[1] // rank)
-    blocks = [matrix] if isinstance(matrix, np.ndarray) or sparse.issparse(matrix) else matrix
-    placed = Placed(
-        *map(np.concatenate, zip(*(project_cells(b, frozen) for b in blocks), strict=True))
-    )
+    frozen = freeze(loadings, entry.get("smoothing"), params["loss"], scales, rank)
+    blocks = [matrix] if is_in_memory(matrix) else matrix
+    placed = _join(project_cells(block, frozen) for block in blocks)
     leading = placed.usages[:, labelling_factors(entry)]
     obs = {
         slots.column("cluster"): cluster_column(winners(leading)[placed.used], placed.used, rank),
         slots.column("misfit"): placed.misfit,
         slots.column("used"): placed.used,
     }
-    uns = {name: entry[name] for name in ("params", "smoothing", "factor_run") if name in entry}
+    uns = {name: entry[name] for name in _INHERITED if name in entry}
     return Result(slots, uns, obsm={slots.factors: placed.usages}, obs=obs)
 
 
@@ -62,4 +61,8 @@ def place_cells(source: Source, genes: np.ndarray, frozen: Frozen, progress: boo
         for _, block in source.blocks():
             parts.append(project_cells(cut(block, None, genes), frozen))
             advance(block.shape[0])
-    return Placed(*map(np.concatenate, zip(*chain(*source.hosts.gather(parts)), strict=True)))
+    return _join(chain(*source.hosts.gather(parts)))
+
+
+def _join(parts: Iterable[Placed]) -> Placed:
+    return Placed(*map(np.concatenate, zip(*parts, strict=True)))

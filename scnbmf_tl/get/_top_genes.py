@@ -1,6 +1,6 @@
 """The genes that mark each factor."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -8,15 +8,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_integer
-from .._adata.inputs import find_bad_values, read_column, refuse_bad_values
+from .._adata.factors import comparable_factors, read_any_fit
+from .._adata.inputs import find_bad_values, refuse_bad_values
 from .._adata.nmf_results import fitted_loadings
-from .._adata.results import StoredFit, read_fit
+from .._adata.results import StoredFit
 from .._adata.stream import open_source
 from .._core.blocks import Matrix
 from .._core.gene_regression import regress_genes
-from .._core.nmf.scores import row_shares, specificity
-
-_METHODS = ("nbmf", "nmf", "nsnmf")
+from .._core.nmf.scores import specificity
 
 
 def top_genes(
@@ -53,7 +52,7 @@ def top_genes(
     """
     n_genes = check_integer("n_genes", n_genes, least=1)
     check_choice("direction", direction, ("up", "down", "both"))
-    fit = read_fit(adata, _default_key(adata) if key is None else key, _METHODS)
+    fit = read_any_fit(adata, key)
     signed = fit.slots.method == "nbmf"
     if by is not None:
         check_choice("by", by, ("loading", "regression", *(() if signed else ("specificity",))))
@@ -73,17 +72,6 @@ def top_genes(
     return pd.DataFrame(adata.var_names.to_numpy()[scored][best]).rename_axis(columns="factor")
 
 
-def _default_key(adata: AnnData) -> str:
-    keys = [
-        key
-        for key, entry in adata.uns.items()
-        if isinstance(entry, Mapping) and "slots" in entry and entry.get("method") in _METHODS
-    ]
-    if len(keys) > 1 and "nbmf" not in keys:
-        raise ValueError(f"adata holds several fits. Pass one of {keys} as `key`.")
-    return keys[0] if len(keys) == 1 else "nbmf"
-
-
 def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
     # Runs kept side by side repeat each other's factors, so a factor's rivals are its own run's.
     runs = np.hsplit(fitted_loadings(adata, fit), _n_runs(fit))
@@ -92,9 +80,7 @@ def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
 
 def _regression(adata: AnnData, fit: StoredFit) -> tuple[np.ndarray, np.ndarray]:
     """Return the scores of the genes that vary, and which those are."""
-    cells = read_column(adata, "obs", fit.slots.column("used")).to_numpy(dtype=bool)
-    signed = fit.slots.method == "nbmf"
-    factors = fit.factors - fit.factors[cells].mean(axis=0) if signed else row_shares(fit.factors)
+    factors, cells = comparable_factors(adata, fit)
     source = open_source(adata, fit.uns["params"].get("layer"))
 
     def blocks() -> Iterator[Matrix]:
@@ -104,7 +90,9 @@ def _regression(adata: AnnData, fit: StoredFit) -> tuple[np.ndarray, np.ndarray]
             refuse_bad_values(faults, source.slot, remedy)
             yield block
 
-    scores = regress_genes(blocks(), factors, cells, n_runs=_n_runs(fit), log=signed)
+    scores = regress_genes(
+        blocks(), factors, cells, n_runs=_n_runs(fit), log=fit.slots.method == "nbmf"
+    )
     varies = np.isfinite(scores).all(axis=1)
     return scores[varies], varies
 

@@ -1,9 +1,12 @@
 """Plots of stored results."""
 
+from ._association import factor_association
 from ._biclusters import biclusters
 from ._consensus import consensus
 from ._factors import convergence, deviance_explained, loadings
 from ._noise import dispersion, zero_fraction
+from ._rank import select_rank
+from ._usage import usage
 
 __all__ = [
     "biclusters",
@@ -11,6 +14,9 @@ __all__ = [
     "convergence",
     "deviance_explained",
     "dispersion",
+    "factor_association",
     "loadings",
+    "select_rank",
+    "usage",
     "zero_fraction",
 ]

@@ -49,7 +49,7 @@ def select_rank(
     covariate_keys: str | Sequence[str] | None = None,
     check_values: bool = True,
     loss: Loss | None = None,
-    scale_genes: bool = False,
+    scale_genes: bool | None = None,
     max_iter: int | None = None,
     tol: float | None = None,
     max_cells: int | None = MAX_CELLS,
@@ -75,7 +75,8 @@ def select_rank(
     size_factor_key, batch_key, covariate_keys, check_values
         For "nbmf" only, as in `tl.nbmf`.
     loss, scale_genes
-        For "nmf" only, as in `tl.nmf`.
+        For "nmf" only, as in `tl.nmf`, but genes are scaled unless this is False. Otherwise factors
+        go to the noise of single high genes, and on overdispersed counts hide the rank.
     layer, mask_var, max_iter, tol, device, progress, copy
         As in the method's own call, with its defaults.
     max_cells
@@ -108,7 +109,8 @@ def select_rank(
     other = "nmf" if method == "nbmf" else "nbmf"
     if stray := [name for name, value in own[other].items() if value]:
         raise ValueError(f"`{stray[0]}` belongs to `method={other!r}`. Pass that, or leave it out.")
-    defaults = (nbmf if method == "nbmf" else nmf).__kwdefaults__ or {}
+    call = nbmf if method == "nbmf" else nmf
+    defaults = (call.__kwdefaults__ or {}) | {"scale_genes": True}
     given = own[method] | {"max_iter": max_iter, "tol": tol}
     params = {name: defaults[name] if value is None else value for name, value in given.items()}
     listed = ranks if isinstance(ranks, Iterable) else [ranks]

@@ -146,7 +146,7 @@ def test_a_start_may_cover_all_genes_or_the_chosen_ones(adata):
     np.testing.assert_array_equal(adata.varm["all"], adata.varm["chosen"])
 
 
-def test_a_view_becomes_its_own_object_and_a_backed_file_is_refused(call, adata, tmp_path):
+def test_a_view_becomes_its_own_object_and_a_backed_file_is_read(call, adata, tmp_path):
     view = adata[2:]
     with pytest.warns(ad.ImplicitModificationWarning):
         call(view)
@@ -155,7 +155,9 @@ def test_a_view_becomes_its_own_object_and_a_backed_file_is_refused(call, adata,
     adata.write_h5ad(tmp_path / "a.h5ad")
     backed = ad.read_h5ad(tmp_path / "a.h5ad", backed="r")
     with pytest.raises(ValueError, match="to_memory"):
-        call(backed)
+        call(backed, copy=True)
+    call(backed)
+    np.testing.assert_array_equal(backed.obsm["fit_k2"], call(adata, copy=True).obsm["fit_k2"])
     backed.file.close()
 
 

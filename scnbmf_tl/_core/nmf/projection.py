@@ -18,7 +18,7 @@ from .updates import CELLS, TINY, Loss, Rules, Side, extrapolate, update_side
 _ROUND = {"frobenius": 2, "kl": 8}
 _MOST_ROUNDS = 200
 # A cell stops when a round moves less than this share of its total between factors.
-_TOL = {"frobenius": 3e-4, "kl": 4e-3}
+_TOL = {"frobenius": 3e-4, "kl": 1e-3}
 _MOMENTUM_RAMP = 2
 _START_RIDGE = 0.01
 _LEAST_SHARE = np.float32(1e-5)  # under KL, a usage further down would take too long to come back
@@ -36,11 +36,6 @@ class Frozen(NamedTuple):
     loss: Loss
     scales: np.ndarray | None = None
     n_runs: int = 1  # side by side in `profiles`; their usages are averaged
-
-    def of_genes(self, genes: np.ndarray) -> "Frozen":
-        """Keep some genes only."""
-        scales = None if self.scales is None else self.scales[genes]
-        return self._replace(profiles=self.profiles[genes], scales=scales)
 
 
 def freeze(

@@ -1,0 +1,92 @@
+"""Which factors follow depth, batch or any other column of `obs`."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from scipy.stats import rankdata
+
+from .._adata.design import as_names, is_continuous
+from .._adata.factors import comparable_factors, read_any_fit
+from .._adata.inputs import read_column
+from .._adata.stream import choose_sample
+from ._figure import Drawn, finish
+from ._grid import MOST_ROWS, share_grid
+
+_MOST_CELLS = 50_000  # enough to know a share to about a percent
+
+
+def factor_association(
+    adata: AnnData,
+    key: str | None = None,
+    *,
+    columns: str | Sequence[str] | None = None,
+    show: bool | None = None,
+    ax: Axes | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Plot how much of each factor's variance goes with depth, and with columns of `obs`.
+
+    For categories this is the share between groups, and for numbers the squared rank correlation.
+    Both are adjusted for what chance would give. Usages are first divided by each cell's total.
+
+    Parameters
+    ----------
+    adata, key
+        A fit of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`. By default the only one stored, or "nbmf" among
+        several. Of more than 50,000 cells a fixed random sample is used.
+    columns
+        Columns of `obs`, shown below the depth. Whole numbers count as numbers unless the column is
+        categorical. Missing values are skipped, and a column that can't explain anything is grey.
+        By default, all informative columns that this package didn't write.
+    show, ax, return_fig
+        As in scanpy's plots.
+    """
+    fit = read_any_fit(adata, key)
+    factors, used = comparable_factors(adata, fit)
+    cells = np.flatnonzero(used)[choose_sample(int(used.sum()), _MOST_CELLS, seed=0)]
+    if fit.slots.method == "nbmf":
+        depth = read_column(adata, "obs", fit.slots.column("offset"))
+    else:
+        depth = pd.Series(fit.factors @ fit.loadings.sum(axis=0))
+    names = _users_columns(adata) if columns is None else as_names("columns", columns)
+    variables = [("depth", depth), *((name, read_column(adata, "obs", name)) for name in names)]
+    factors = factors[cells].astype(np.float64)
+    ranks = rankdata(factors, axis=0)
+    rows = [(name, _explained(values.iloc[cells], factors, ranks)) for name, values in variables]
+    if columns is None:
+        rows = rows[:1] + [row for row in rows[1:] if np.isfinite(row[1]).any()]
+    if len(rows) > MOST_ROWS:
+        raise ValueError(f"The plot takes {MOST_ROWS - 1} columns of adata.obs. Name `columns`.")
+    labels, shares = zip(*rows, strict=True)
+    numbers = [str(factor) for factor in range(factors.shape[1])]
+    panel = share_grid(np.array(shares), labels, numbers, "Variance explained", ax)
+    return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)
+
+
+def _users_columns(adata: AnnData) -> list[str]:
+    results = (e for e in adata.uns.values() if isinstance(e, Mapping) and "format_version" in e)
+    written = {name for entry in results for name in entry.get("slots", {}).get("obs", ())}
+    return [name for name in adata.obs.columns if name not in written]
+
+
+def _explained(column: pd.Series, factors: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Return each factor's adjusted R², or NaN where there is nothing to explain or no way to."""
+    known = column.notna().to_numpy()
+    column, n_levels = column[known], column.nunique()
+    n_terms = 1 if is_continuous(column) else n_levels - 1
+    if n_levels < 2 or len(column) - n_terms < 2:
+        return np.full(factors.shape[1], np.nan)
+    if is_continuous(column):
+        values = ranks if known.all() else rankdata(factors[known], axis=0)
+        own = rankdata(column.to_numpy(np.float64)) - (len(column) + 1) / 2
+        between = (own @ values) ** 2 / (own @ own)
+    else:
+        values = factors[known]
+        groups = pd.DataFrame(values - values.mean(axis=0)).groupby(pd.factorize(column)[0])
+        between = groups.size().to_numpy() @ groups.mean().to_numpy() ** 2
+    total = np.where(np.ptp(values, axis=0) > 0, len(values) * values.var(axis=0), np.nan)
+    unexplained = (1 - between / total) * (len(values) - 1) / (len(values) - n_terms - 1)
+    return np.clip(1 - unexplained, 0, 1)
