@@ -1,21 +1,29 @@
 """The `scnbmf` command. It uses only the public API, and imports it only once it has work."""
 
-import argparse
+import sys
 from collections.abc import Sequence
-from pathlib import Path
+
+from .messages import describe_error, say, spoken_warnings
+from .parser import parse
+
+_BAD_INPUT = (ValueError, KeyError, TypeError, OSError, MemoryError)
+_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    parser = argparse.ArgumentParser(prog="scnbmf", description="Factorize count matrices.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="fit and cluster 700 real blood cells, with no network")
-    demo.add_argument(
-        "-o", "--output", type=Path, default=Path("scnbmf_demo.png"), help="the picture"
-    )
-    options = parser.parse_args(arguments)
+    request = parse(sys.argv[1:] if arguments is None else arguments)
+    try:
+        from .commands import COMMANDS
 
-    from .demo import run_demo
-
-    run_demo(options.output)
+        with spoken_warnings(request.flags) as cautions:
+            COMMANDS[request.command](request, cautions)
+    except _BAD_INPUT as error:
+        if request.own.get("traceback"):
+            raise
+        say(f"error: {describe_error(error, request.flags)}")
+        return 1
+    except KeyboardInterrupt:
+        say("interrupted")
+        return _INTERRUPTED
     return 0

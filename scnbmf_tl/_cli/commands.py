@@ -1,0 +1,195 @@
+"""What each command does."""
+
+import inspect
+import math
+import webbrowser
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import scanpy as sc
+from anndata import AnnData
+
+from .. import datasets, io, pl, pp, tl
+from .clusters import cluster_cells
+from .demo import run_demo
+from .folder import check_folder, staged
+from .inputs import load_dataset, read_input
+from .on_disk import write_h5ad
+from .parser import Request
+from .tables import Tables, fit_tables, survey_tables, write_tables
+
+_N_COMPS = 20
+_N_TOP_GENES = 2000
+
+
+class _Outcome(NamedTuple):
+    key: str
+    tables: Tables
+    has_model: bool = False
+
+
+def _analyse(request: Request, cautions: Sequence[str]) -> None:
+    own = request.own
+    folder, overwrite = own["output"].expanduser(), own.get("overwrite", False)
+    inputs = [Path(own["input"]), request.fit.get("reference", Path())]
+    check_folder(folder, overwrite=overwrite, inputs=[path.expanduser() for path in inputs])
+    if not 0 <= own.get("resolution", 1) < math.inf:
+        raise ValueError("`--resolution` must be a finite number of at least 0.")
+    for name, share in request.biclusters.items():
+        if name != "rule" and not 0 <= share <= 1:
+            raise ValueError(f"`{name}` must lie between 0 and 1, not {share}.")
+    with ExitStack() as files:
+        adata = read_input(request, files)
+        if unknown := [name for name in own.get("annotate", ()) if name not in adata.obs]:
+            raise KeyError(f"`--annotate` names {unknown}, but the samples have {[*adata.obs]}.")
+        print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes.", flush=True)
+        outcome = _ANALYSES[request.command](adata, request)
+        with staged(folder, overwrite=overwrite) as staging:
+            _write(adata, request, outcome, cautions, staging)
+    print(f"Wrote the results to {folder}. The report is {folder / 'report.html'}")
+    if own.get("open") and not webbrowser.open((folder / "report.html").resolve().as_uri()):
+        print("No browser was found, so open it by hand.")
+
+
+def _write(
+    adata: AnnData, request: Request, outcome: _Outcome, cautions: Sequence[str], folder: Path
+) -> None:
+    own = request.own
+    write_tables(outcome.tables, folder)
+    if "select_rank" in own:
+        write_tables(iter([("ranks", adata.uns["select_rank"]["summary"])]), folder)
+    notes = {"command": request.typed}
+    if own["input"] in datasets.available() and "dataset" in adata.uns:
+        notes["citation"] = adata.uns["dataset"]["citation"]
+    pl.report(
+        adata,
+        folder / "report.html",
+        key=outcome.key,
+        annotate=own.get("annotate"),
+        title=f"{Path(own['input']).resolve().name}: {request.command}",
+        notes=notes,
+        cautions=cautions,
+    )
+    # A model can't repeat these transforms, which depend on the samples at hand, for new ones.
+    if outcome.has_model and not {"normalize", "make_nonnegative"} & own.keys():
+        io.write_model(adata, folder / "model.h5ad", key=outcome.key)
+    adata.uns["scnbmf_command"] = request.typed
+    write_h5ad(adata, folder / "results.h5ad")
+
+
+def _shared(keywords: Mapping[str, Any], call: Callable[..., Any]) -> dict[str, Any]:
+    """Pick the fit's keywords that a call before it takes too."""
+    taken = inspect.signature(call).parameters
+    return {name: value for name, value in keywords.items() if name in taken}
+
+
+def _choose_genes(adata: AnnData, request: Request) -> dict[str, Any]:
+    """Return the fit's keywords, with the choice of genes among them."""
+    own, keywords = request.own, request.fit
+    if "mask_var" in own or "all_genes" in own:
+        return keywords | {"mask_var": own.get("mask_var")}
+    is_marked = "highly_variable" in adata.var
+    by_default = request.command == "nbmf" and not is_marked and adata.n_vars > _N_TOP_GENES
+    if "n_top_genes" in own or by_default:
+        shared = _shared(keywords, pp.deviant_genes)
+        pp.deviant_genes(adata, own.get("n_top_genes", _N_TOP_GENES), **shared)
+        print(f"Chose the {adata.var['highly_variable'].sum():,} most deviant genes.", flush=True)
+    elif is_marked:
+        print("Using the genes marked highly_variable.", flush=True)
+    return keywords
+
+
+def _factorize(adata: AnnData, request: Request) -> _Outcome:
+    method, keywords = request.command, _choose_genes(adata, request)
+    n_comps = request.own.get("n_comps", _N_COMPS)
+    if "select_rank" in request.own:
+        shared = _shared(keywords, tl.select_rank) | {"method": method}
+        tl.select_rank(adata, request.own["select_rank"], **shared)
+        n_comps = adata.uns["select_rank"]["suggested_rank"]
+        if n_comps is None:
+            raise ValueError("No rank predicts held-out values. To fit anyway, pass `--n-comps`.")
+        print(f"Held-out error suggests {n_comps} factors.", flush=True)
+    getattr(tl, method)(adata, n_comps, **keywords)
+    if method == "nbmf":
+        _cluster(adata, method, request)
+    else:
+        rule = {"rule": "threshold"} if n_comps == 1 else {}  # Kim and Park's compares factors
+        tl.biclusters(adata, method, **request.biclusters | rule)
+    return _Outcome(method, fit_tables(adata, method), has_model=True)
+
+
+def _cluster(adata: AnnData, key: str, request: Request) -> None:
+    own, seed = request.own, request.fit.get("random_state", 0)
+    print("Clustering the cells.", flush=True)
+    cluster_cells(
+        adata, key, resolution=own.get("resolution", 1), umap="umap" not in own, seed=seed
+    )
+
+
+def _survey(adata: AnnData, request: Request) -> _Outcome:
+    tl.consensus_rank(adata, **_choose_genes(adata, request))
+    summary, suggested = (adata.uns["consensus_rank"][x] for x in ("summary", "suggested_rank"))
+    print(summary[["cophenetic", "dispersion", "silhouette"]].reset_index().to_string(index=False))
+    print(f"Suggested rank: {suggested or 'none'}.")
+    keys = {
+        rank: f"consensus_rank_k{rank}" for rank in summary.index[summary["status"] != "failed"]
+    }
+    for key in keys.values():
+        tl.biclusters(adata, key, **request.biclusters)
+    return _Outcome("consensus_rank", survey_tables(adata, keys))
+
+
+def _project(adata: AnnData, request: Request) -> _Outcome:
+    keywords = dict(request.fit)
+    model = io.read_model(keywords.pop("reference").expanduser())
+    fits = [
+        key
+        for key, entry in model.uns.items()
+        if isinstance(entry, Mapping) and entry.get("method") in ("nbmf", "nmf", "nsnmf")
+    ]
+    key = keywords.pop("key", fits[0] if len(fits) == 1 else None)
+    if key not in fits:
+        raise ValueError(f"The reference holds the fits {fits}. Name one with `--key`.")
+    tl.project(adata, model, key=key, **keywords)
+    if model.uns[key]["method"] == "nbmf":
+        _cluster(adata, key, request)
+    return _Outcome(key, fit_tables(adata, key))
+
+
+def _fetch(request: Request, _: Sequence[str]) -> None:
+    own = request.own
+    if "input" not in own:
+        for name, description in datasets.available().items():
+            print(f"{name:10} {description}")
+        return
+    target = own["output"].expanduser() if "output" in own else None
+    if target and (target.suffix != ".h5ad" or not target.parent.is_dir()):
+        raise ValueError(f"`--output` must be an .h5ad file in a folder that exists, not {target}.")
+    if target and target.exists() and "overwrite" not in own:
+        raise FileExistsError(f"{target} exists. Choose another `--output`, or pass `--overwrite`.")
+    adata = load_dataset(own)
+    folder = Path(sc.settings.datasetdir, own["input"])
+    print(f"{adata.n_obs:,} samples x {adata.n_vars:,} genes, kept in {folder}")
+    print(f"Please cite: {adata.uns['dataset']['citation']}")
+    if target:
+        with TemporaryDirectory(dir=target.parent, prefix=".scnbmf-") as scratch:
+            adata.write_h5ad(Path(scratch, target.name))
+            Path(scratch, target.name).replace(target)
+        print(f"Wrote {target}")
+
+
+def _demo(request: Request, _: Sequence[str]) -> None:
+    picture = request.own.get("output", Path("scnbmf_demo.png"))
+    if not picture.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {picture.parent}. Choose another `--output`.")
+    run_demo(picture)
+
+
+_ANALYSES = dict.fromkeys(("nbmf", "nmf", "nsnmf"), _factorize) | {
+    "consensus": _survey,
+    "project": _project,
+}
+COMMANDS = dict.fromkeys(_ANALYSES, _analyse) | {"fetch": _fetch, "demo": _demo}
