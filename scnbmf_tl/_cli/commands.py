@@ -106,7 +106,7 @@ def _factorize(adata: AnnData, request: Request) -> _Outcome:
     method, keywords = request.command, _choose_genes(adata, request)
     n_comps = request.own.get("n_comps", _N_COMPS)
     if "select_rank" in request.own:
-        shared = _shared(keywords, tl.select_rank) | {"method": method}
+        shared = _shared(keywords | {"method": method}, tl.select_rank)
         tl.select_rank(adata, request.own["select_rank"], **shared)
         n_comps = adata.uns["select_rank"]["suggested_rank"]
         if n_comps is None:
@@ -116,8 +116,9 @@ def _factorize(adata: AnnData, request: Request) -> _Outcome:
     if method == "nbmf":
         _cluster(adata, method, request)
     else:
-        rule = {"rule": "threshold"} if n_comps == 1 else {}  # Kim and Park's compares factors
-        tl.biclusters(adata, method, **request.biclusters | rule)
+        if n_comps == 1:  # the other rules compare factors
+            request.biclusters.setdefault("rule", "threshold")
+        tl.biclusters(adata, method, **request.biclusters)
     return _Outcome(method, fit_tables(adata, method), has_model=True)
 
 

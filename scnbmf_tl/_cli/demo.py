@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import scanpy as sc
 from anndata import AnnData
@@ -56,8 +57,8 @@ def _score(adata: AnnData, embedding: str) -> dict[str, float]:
 def _scatter(adata: AnnData, column: str, title: str, panel: Axes) -> None:
     panel.set_prop_cycle(color=[*colormaps["tab10"](range(10)), *colormaps["Pastel1"](range(9))])
     for label in adata.obs[column].cat.categories:
-        points = adata.obsm["X_tsne"][adata.obs[column] == label]
-        panel.scatter(*points.T, s=9, linewidths=0, label=label)
+        x, y = np.asarray(adata.obsm["X_tsne"])[adata.obs[column] == label].T
+        panel.scatter(x, y, s=9, linewidths=0, label=label)
     panel.legend(
         loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small", markerscale=2
     )

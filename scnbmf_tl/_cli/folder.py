@@ -57,12 +57,15 @@ def _earlier_results(folder: Path) -> list[Path]:
 
 def _swap(folder: Path, new: Path, old: Path) -> None:
     """Move the earlier results out and the new ones in. A failure moves everything back."""
+    old.mkdir()
     earlier = _earlier_results(folder)
     moves = [(path, old / path.relative_to(folder)) for path in earlier]
     moves += [(path, folder / path.relative_to(new)) for path in new.rglob("*") if path.is_file()]
     with ExitStack() as undo:
         for source, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
+            if not target.parent.is_dir():
+                target.parent.mkdir()
+                undo.callback(target.parent.rmdir)
             source.rename(target)
             undo.callback(target.rename, source)
         undo.pop_all()

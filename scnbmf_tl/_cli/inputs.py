@@ -108,7 +108,7 @@ def _read_as(path: Path, kind: str) -> Iterator[None]:
 
 
 def _make_names_unique(adata: AnnData) -> None:
-    """Number repeated names, which no table, report or saved model could tell apart."""
+    """Add numbers to repeated names, which no table, report or saved model could tell apart."""
     for noun, names, make_unique in (
         ("sample", adata.obs_names, adata.obs_names_make_unique),
         ("gene", adata.var_names, adata.var_names_make_unique),

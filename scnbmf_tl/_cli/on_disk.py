@@ -23,10 +23,10 @@ _ANNOTATIONS = ("obs", "var", "uns", "obsm", "varm")
 def read_store(path: Path, files: ExitStack, *, in_memory: bool) -> AnnData:
     """Read a store. Of a large one, read the annotations and only open `X` and the layers."""
     is_zarr = path.is_dir()
-    root = zarr.open_group(path, mode="r") if is_zarr else files.enter_context(h5py.File(path))
+    root: Any = zarr.open_group(path, mode="r") if is_zarr else files.enter_context(h5py.File(path))
     if "obs" not in root:
         raise ValueError("it holds no AnnData")
-    stored = {None: root["X"]} if "X" in root else {}
+    stored: dict[str | None, Any] = {None: root["X"]} if "X" in root else {}
     stored |= {name: root["layers"][name] for name in root.get("layers", ())}
     n_values = sum(math.prod(_values(matrix).shape) for matrix in stored.values())
     # A matrix that is stored gene by gene can't be read in blocks of cells.

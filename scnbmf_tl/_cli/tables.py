@@ -46,7 +46,7 @@ def fit_tables(adata: AnnData, key: str) -> Tables:
             yield f"run{run}/factors", _by_factor(usages * n_runs, samples)
             yield f"run{run}/loadings", _by_factor(weights, names)
             clusters = pd.Series(usages.argmax(axis=1), samples, "Int64", "cluster")
-            yield f"run{run}/clusters", clusters.where(usages.any(axis=1)).to_frame()
+            yield f"run{run}/clusters", clusters.where(usages.sum(axis=1) > 0).to_frame()
 
 
 def survey_tables(adata: AnnData, keys: dict[int, str]) -> Tables:
@@ -76,8 +76,8 @@ def write_tables(tables: Tables, folder: Path) -> None:
         path = folder / f"{name}.csv"
         path.parent.mkdir(exist_ok=True)
         safe = table.set_axis(_as_text(table.index)).set_axis(_as_text(table.columns), axis=1)
-        for position in np.flatnonzero([dtype.kind == "O" for dtype in table.dtypes]):
-            safe.isetitem(position, _as_text(pd.Index(table.iloc[:, position].astype(object))))
+        for column in safe.select_dtypes(exclude=["number", "bool"]):
+            safe[column] = _as_text(pd.Index(safe[column], dtype=object))
         safe.to_csv(path, encoding="utf-8-sig", float_format="%.7g")
 
 

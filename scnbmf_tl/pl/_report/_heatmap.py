@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from ..._adata.inputs import locate_matrix
 from ..._adata.stream import read_rows
@@ -33,7 +32,7 @@ def heatmap_values(adata: AnnData, fits: Sequence[Parts], layer: str | None) -> 
         values = read_rows(stored, samples, slot)[:, genes]
     except (KeyError, ValueError) as error:
         return {"missing": f"There is no heatmap: {error.args[0]}"}
-    values = values.toarray() if sparse.issparse(values) else values
+    values = values if isinstance(values, np.ndarray) else values.toarray()
     return {
         "samples": samples.astype(np.int32),
         "genes": genes.astype(np.int32),

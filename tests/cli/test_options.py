@@ -1,0 +1,67 @@
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+
+import scnbmf_tl as snb
+from scnbmf_tl._cli import options
+from scnbmf_tl._cli.messages import respell
+from scnbmf_tl._core.nmf.transforms import NORMALIZATIONS
+
+SET_ANOTHER_WAY = {"adata", "query", "path", "n_comps", "mask_var", "transpose"}
+PYTHON_ONLY = {"copy", "key_added", "optimizer"}
+
+
+@pytest.mark.parametrize(
+    ("group", "call"),
+    [
+        (options.NBMF, snb.tl.nbmf),
+        (options.NMF, snb.tl.nmf),
+        (options.NSNMF, snb.tl.nsnmf),
+        (options.CONSENSUS, snb.tl.consensus_rank),
+        (options.PROJECT, snb.tl.project),
+        (options.TABLE, snb.io.read_table),
+    ],
+)
+def test_options_mirror_the_python_call(group, call):
+    parameters = inspect.signature(call).parameters
+    names = {option.name for option in group} - {"keep_totals"}
+    assert names == parameters.keys() - SET_ANOTHER_WAY - PYTHON_ONLY
+    for option in group:
+        stated = re.search(r"\(default: (\w+)\)", option.settings["help"])
+        if stated and (default := parameters[option.name].default) is not None:
+            assert type(default)(stated[1]) == default
+
+
+def test_every_normalization_is_offered():
+    (normalize,) = (option for option in options.TRANSFORM if option.name == "normalize")
+    assert set(normalize.settings["choices"]) == set(NORMALIZATIONS)
+
+
+@pytest.mark.parametrize(
+    "command", ["nbmf", "nmf", "nsnmf", "consensus", "project", "fetch", "demo"]
+)
+def test_help_imports_nothing_heavy(command):
+    script = f"from scnbmf_tl._cli import main; main([{command!r}, '--help'])"
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-c", script], capture_output=True, text=True
+    )
+    assert run.returncode == 0
+    assert run.stdout.startswith(f"usage: scnbmf {command}")
+    assert not re.search(r"\b(numpy|pandas|jax|scanpy|anndata|matplotlib)\b", run.stderr)
+
+
+@pytest.mark.parametrize(
+    ("python", "typed"),
+    [
+        ("`decimal=','`", "`--decimal ,`"),
+        ("`header=False`", "`--no-header`"),
+        ("`drop=['Sum', 'All genes']`", "`--drop Sum 'All genes'`"),
+        ("`drop=['-Total']`", "`--drop=-Total`"),
+        ("`unknown=1`", "`unknown=1`"),
+    ],
+)
+def test_advice_is_spelled_as_options(python, typed):
+    assert respell(python, {"--decimal", "--header", "--drop"}) == typed
