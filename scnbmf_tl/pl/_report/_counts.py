@@ -12,7 +12,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from ..._adata.results import StoredFit
-from ._colorings import cluster_coloring
+from ._colorings import annotation_colorings
 from ._packing import evenly_spaced, pack_shades
 
 _MOST_POINTS = 50_000
@@ -52,7 +52,8 @@ def describe_embedding(adata: AnnData, fit: StoredFit) -> dict[str, Any]:
     placed = used[np.isfinite(next(iter(embeddings.values()))[used]).all(axis=1)]
     # Shuffled, so that a file sorted by donor doesn't paint its last donor over the others.
     cells = np.random.default_rng(0).permutation(evenly_spaced(placed, _MOST_POINTS))
-    clusters = adata.obs.get(fit.slots.column("cluster"))
+    column = fit.slots.column("cluster")  # where the command line puts its Leiden clusters
+    clusters = annotation_colorings(adata, [column] if column in adata.obs else [])
     return {
         "key": fit.slots.key,
         "cells": cells.astype(np.int32),
@@ -60,9 +61,7 @@ def describe_embedding(adata: AnnData, fit: StoredFit) -> dict[str, Any]:
             {"name": name, "points": points[cells].astype(np.float32)}
             for name, points in embeddings.items()
         ],
-        "clusters": None
-        if clusters is None
-        else cluster_coloring(clusters.astype("category"), int(clusters.astype(float).max()) + 1),
+        "clusters": clusters[0] | {"name": "cluster"} if clusters else None,
         "factors": [
             {
                 "name": f"Factor {factor}",
