@@ -43,30 +43,33 @@ def read_store(path: Path, files: ExitStack, *, in_memory: bool) -> AnnData:
 
 def write_h5ad(adata: AnnData, path: Path) -> None:
     """Write an .h5ad, copying any matrix that is still in a file block by block."""
-    layers = {f"layers/{name}": adata.layers[name] for name in adata.layers if name is not None}
-    matrices = layers if adata.X is None else {"X": adata.X, **layers}
+    matrices = {("layers", name): adata.layers[name] for name in adata.layers if name is not None}
+    if adata.X is not None:
+        matrices["/", "X"] = adata.X
     if all(isinstance(each, np.ndarray) or sparse.issparse(each) for each in matrices.values()):
         adata.write_h5ad(path)
         return
     AnnData(**{name: getattr(adata, name) for name in _ANNOTATIONS}).write_h5ad(path)
     with h5py.File(path, "a") as file:
-        for name, matrix in matrices.items():
-            _copy(matrix, file, name)
+        for (group, name), matrix in matrices.items():
+            _copy(matrix, file[group], name)
 
 
 def _values(matrix: Any) -> Any:
     return matrix if hasattr(matrix, "shape") else matrix["data"]
 
 
-def _copy(matrix: Any, file: h5py.File, name: str) -> None:
+def _copy(matrix: Any, group: h5py.Group, name: str) -> None:
     step = max(_VALUES_PER_BLOCK // matrix.shape[1], 1)
     blocks = (slice(start, start + step) for start in range(0, matrix.shape[0], step))
     if isinstance(matrix, ad.abc.CSRDataset):
-        ad.io.write_elem(file, name, matrix[next(blocks)], dataset_kwargs={"indptr_dtype": "int64"})
+        ad.io.write_elem(
+            group, name, matrix[next(blocks)], dataset_kwargs={"indptr_dtype": "int64"}
+        )
         for rows in blocks:
-            ad.io.sparse_dataset(file[name]).append(matrix[rows])
+            ad.io.sparse_dataset(group[name]).append(matrix[rows])
     else:
-        target = file.create_dataset(name, matrix.shape, matrix.dtype)
+        target = group.create_dataset(name, matrix.shape, matrix.dtype)
         target.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
         for rows in blocks:
             target[rows] = matrix[rows]
