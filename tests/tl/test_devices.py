@@ -102,15 +102,17 @@ def test_every_kernel_lowers_for_accelerators_in_full_float32(platform, monkeypa
             jax.jit(lambda *a: jax.tree.leaves(function(*fixed, *a))), platforms=[platform]
         )
         texts[function] = exporter(*shapes).mlir_module()
+        return lambda: None
 
     monkeypatch.setattr(programs, "compile_for", lower)
     mesh, fractions = resolve_mesh("cpu"), sparse.csr_array(np.eye(8, 5, dtype=np.float32) / 2)
     design = Design(np.zeros((8, 1)), np.zeros((8, 1), int), np.zeros(1, int), np.zeros((5, 0)))
     data = passes.load(mesh, Layout(8, 2, 4), fractions, np.zeros(8), design.levels)
-    with ThreadPoolExecutor(1) as pool:
-        programs.compile_programs(
-            pool, mesh, data, Rows.of(3, design), 5, descent.ADAM, lasso=True, zero_inflated=True
-        )
+    started = programs.compile_programs(
+        mesh, data, Rows.of(3, design), 5, descent.ADAM, lasso=True, zero_inflated=True
+    )
+    for waits_for_its_lowering in started:
+        waits_for_its_lowering()
     floats = compiled.floats
     frozen = projection.Frozen(
         floats(3, 5), floats(4, 5), Noise(floats(5), floats(5)), floats(3), floats(3, 5)

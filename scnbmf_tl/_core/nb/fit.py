@@ -1,6 +1,5 @@
 """From counts to an ordered factorization."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -74,18 +73,15 @@ def fit_nb(
     layout, rows = plan_layout(len(depths), counts.shape[1], mesh), Rows.of(model.n_comps, design)
     _check_fits(counts, layout, rows, mesh)
     data = passes.load(mesh, layout, counts, np.log(depths), design.levels)
-    with ThreadPoolExecutor(2) as pool:
-        features = {"lasso": model.l1 > 0, "zero_inflated": model.zero_inflated}
-        programs = compile_programs(
-            pool, mesh, data, rows, counts.shape[1], controls.optimizer, **features
-        )
-        components = principal_components(counts, depths, design, model.n_comps, seed)
-        noise, trend, abundance = _first_noise(counts, depths, design, model)
-        saturated = tabulate_saturated(counts, noise.dispersions)
-        table = tabulate(counts, place_nodes(depths, np.arange(len(depths))))
-        start = choose_start(
-            counts, depths, design, components, _rates(table, noise), noise.dispersions
-        )
+    features = {"lasso": model.l1 > 0, "zero_inflated": model.zero_inflated}
+    programs = compile_programs(mesh, data, rows, counts.shape[1], controls.optimizer, **features)
+
+    components = principal_components(counts, depths, design, model.n_comps, seed)
+    noise, trend, abundance = _first_noise(counts, depths, design, model)
+    saturated = tabulate_saturated(counts, noise.dispersions)
+    table = tabulate(counts, place_nodes(depths, np.arange(len(depths))))
+    rates = _rates(table, noise)
+    start = choose_start(counts, depths, design, components, rates, noise.dispersions)
 
     problem = Problem(
         mesh, data, design, programs, saturated, abundance, model.refit, model.ridge, model.l1

@@ -49,8 +49,8 @@ def cost_of_uncertainty(priors: Priors, found: Assessment, assumed: np.ndarray) 
 
     `assumed` are the gene side's posterior variances, as the assessment was given them.
     """
-    variances = priors.genes
-    ratios = assumed[variances > 0] / variances[variances > 0]
+    free = priors.by_row > 0
+    ratios = assumed[free] / priors.genes[free]
     # The cells' part already holds every term that has both sides' variances in it.
     genes = (assumed * found.gene_curvature).sum() + (ratios - np.log(ratios) - 1).sum()
     scales = (1 / priors.gene_scales + np.log(priors.gene_scales) - 1).sum()

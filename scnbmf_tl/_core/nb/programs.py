@@ -1,7 +1,7 @@
 """The solver's compiled programs. They need only shapes, so they compile while the host works."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +25,6 @@ class Programs(NamedTuple):
 
 
 def compile_programs(
-    pool: Executor,
     mesh: Mesh,
     data: Data,
     rows: Rows,
@@ -35,7 +34,8 @@ def compile_programs(
     lasso: bool,
     zero_inflated: bool,
 ) -> Programs:
-    """Start compiling."""
+    """Start compiling, in the background."""
+    pool = ThreadPoolExecutor(2)
 
     def submit(function: Callable[..., Any], fixed: tuple[Any, ...], *examples: Any) -> Any:
         program = pool.submit(compile_for, function, mesh, fixed, *examples)
@@ -60,4 +60,6 @@ def compile_programs(
         state = jax.eval_shape(optimizer.init, values)
     schedule = floats(STEPS_PER_ROUND), np.int32(0)
     descend = submit(descent.descend, (mesh, optimizer), data, objective, values, state, *schedule)
-    return Programs(assess, submit(optimizer.init, (), values), descend)
+    programs = Programs(assess, submit(optimizer.init, (), values), descend)
+    pool.shutdown(wait=False)
+    return programs

@@ -1,10 +1,12 @@
 """Re-estimating dispersions about fitted means, one scoring step at a time."""
 
+from math import factorial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import polynomial
 from scipy import sparse
-from scipy.interpolate import BSpline, make_interp_spline
+from scipy.interpolate import make_interp_spline
 
 from .. import likelihood
 from .estimate import Method
@@ -21,15 +23,17 @@ _SPLINE_DEGREE = 5
 
 
 class Saturated(NamedTuple):
-    """Each gene's saturated log-likelihood, tabulated along the log dispersion."""
+    """Each gene's saturated log-likelihood, as a spline in the log dispersion."""
 
-    interpolation: BSpline  # from a log dispersion to weights on the grid
-    table: np.ndarray  # genes x grid
+    grid: np.ndarray
+    pieces: np.ndarray  # genes x grid x powers of the distance from the grid point
 
     def __call__(self, dispersions: np.ndarray, derivative: int = 0) -> np.ndarray:
         """Return it at one dispersion per gene, or its derivative in the log dispersion."""
-        weights = self.interpolation(np.log(dispersions), derivative)
-        return np.einsum("gt,gt->g", weights, self.table)
+        logs = np.log(dispersions)
+        left = ((logs - self.grid[0]) / _GRID_STEP).astype(int)
+        own = polynomial.polyder(self.pieces[np.arange(len(logs)), left].T, derivative)
+        return polynomial.polyval(logs - self.grid[left], own, tensor=False)
 
 
 def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> Saturated:
@@ -39,7 +43,9 @@ def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> Sat
     )
     grid = np.arange(low - _GRID_STEP, high + 2 * _GRID_STEP, _GRID_STEP)
     table = sum_over_counts(counts, lambda values: likelihood.saturated(values, np.exp(grid)))
-    return Saturated(make_interp_spline(grid, np.eye(len(grid)), _SPLINE_DEGREE), table)
+    spline = make_interp_spline(grid, np.eye(len(grid)), _SPLINE_DEGREE)
+    taylor = [spline(grid, power) / factorial(power) for power in range(_SPLINE_DEGREE + 1)]
+    return Saturated(grid, np.tensordot(table, np.transpose(taylor), axes=1))
 
 
 def refit_dispersions(
