@@ -10,8 +10,10 @@ from jax.sharding import Mesh
 
 from .sharding import by_rank
 
-# Searching for the best kernel of each product takes seconds, and cuBLAS's choice is as good.
 _OPTIONS: dict[str, dict[str, Any]] = {
+    # The default level compiles more slowly, into no faster code.
+    "cpu": {"xla_backend_optimization_level": 2},
+    # Searching for the best kernel of each product takes seconds.
     "gpu": {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0},
 }
 
