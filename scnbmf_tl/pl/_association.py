@@ -77,7 +77,8 @@ def _explained(column: pd.Series, factors: np.ndarray, ranks: np.ndarray) -> np.
     known = column.notna().to_numpy()
     column, n_levels = column[known], column.nunique()
     n_terms = 1 if is_continuous(column) else n_levels - 1
-    if n_levels < 2 or len(column) - n_terms < 2:
+    # Categories that are nearly all single cells, as barcodes are, would explain anything.
+    if n_levels < 2 or n_terms + 1 > len(column) / 2:
         return np.full(factors.shape[1], np.nan)
     if is_continuous(column):
         values = ranks if known.all() else rankdata(factors[known], axis=0)

@@ -43,7 +43,7 @@ def usage(
             f"adata.obs[{name!r}] has {groups.nunique():,} groups, and the plot takes 1 to "
             f"{MOST_ROWS}. Choose another column, or cut a measurement into bins with `pd.qcut`."
         )
-    means = pd.DataFrame(shares[cells]).groupby(pd.Categorical(groups), observed=True).mean()
+    means = pd.DataFrame(shares[cells]).groupby(pd.CategoricalIndex(groups), observed=True).mean()
     genes = top_genes(adata, key, n_genes=1).iloc[0]
     labels = [f"{gene}  {factor}" for factor, gene in genes.items()]
     panel = share_grid(means.to_numpy(), list(means.index), labels, "Mean usage", ax)

@@ -124,7 +124,7 @@ def consensus_rank(
     total = len(ranks) * (n_runs + n_permutations * baseline_runs)
     rng = np.random.default_rng(settings.seed)
     with progress_bar("consensus_rank", progress, unit=" runs", total=total) as advance:
-        shared = {"device": target, "on_run": advance, "batch_runs": n_runs}
+        shared: dict[str, Any] = {"device": target, "on_run": advance, "batch_runs": n_runs}
         survey = survey_ranks(table.matrix, settings, ranks, n_runs, **shared)
         baselines = [
             survey_ranks(permute_genes(table.matrix, rng), settings, ranks, baseline_runs, **shared)

@@ -112,7 +112,9 @@ def select_rank(
     call = nbmf if method == "nbmf" else nmf
     defaults = (call.__kwdefaults__ or {}) | {"scale_genes": True}
     given = own[method] | {"max_iter": max_iter, "tol": tol}
-    params = {name: defaults[name] if value is None else value for name, value in given.items()}
+    params: dict[str, Any] = {
+        name: defaults[name] if value is None else value for name, value in given.items()
+    }
     listed = ranks if isinstance(ranks, Iterable) else [ranks]
     params |= {
         "method": method,

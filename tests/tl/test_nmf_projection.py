@@ -53,7 +53,9 @@ def test_training_cells_get_their_own_usages_alone_or_together(adata, fit, tmp_p
     reference = fit(adata, tol=1e-6, copy=True)
     io.write_model(reference, tmp_path / "model.h5ad")
     together = tl.project(adata, tmp_path / "model.h5ad", key="fit", copy=True)
-    assert distance(together.obsm["fit"], reference.obsm["fit"]).max() < 0.02
+    distances = distance(together.obsm["fit"], reference.obsm["fit"])
+    assert np.median(distances) < 0.002
+    assert distances.max() < 0.06  # the fit stops on the sum of all losses, with a few cells short
     assert (together.obs["fit_cluster"] == reference.obs["fit_cluster"]).mean() > 0.99
     alone = tl.project(adata[7, ::-1].copy(), reference, key="fit", copy=True)
     assert distance(alone.obsm["fit"], together.obsm["fit"][7:8]).max() < 2e-3

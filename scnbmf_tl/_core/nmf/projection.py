@@ -111,7 +111,7 @@ def _misfit(matrix: sparse.csr_array, shares: np.ndarray, profiles: np.ndarray) 
     """
     shares = (1 - BACKGROUND) * shares + BACKGROUND / len(profiles)
     n_detected, fitted = np.diff(matrix.indptr), np.empty_like(matrix.data)
-    for rows in row_slices(*matrix.shape, _FITTED_A_BLOCK):
+    for rows in row_slices(len(shares), matrix.shape[1], _FITTED_A_BLOCK):
         held = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])
         row_starts = np.arange(rows.stop - rows.start) * matrix.shape[1]
         entries = np.repeat(row_starts, n_detected[rows]) + matrix.indices[held]
