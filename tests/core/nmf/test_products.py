@@ -48,6 +48,6 @@ def test_blocks_follow_the_values_and_add_up_to_the_matrix(rate, kind, container
     rng = np.random.default_rng(0)
     values = rng.poisson(rate, (1601, 1000)).astype(np.float32)
     with threadpool_limits(n_threads), open_host(container(values), 3, 2, tiled=False) as host:
-        assert len(host.shares) == host.n_threads <= n_threads
+        assert len(host.shares) == host.pool._max_workers <= n_threads
         assert all(isinstance(block, kind) for share in host.shares for _, block in share)
         assert_products_are_right(host, values, 3, rng)
