@@ -1,6 +1,5 @@
 """Reading raw counts, with their library sizes, for the calls that model them."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from .._core.count_check import find_transformation
 from .design import is_continuous
 from .feedback import warn
 from .inputs import MaskVar, layer_names, locate_matrix, read_column, read_mask
-from .stream import Scan, Source, cut, read_rows, scan
+from .stream import Scan, Source, read_rows, scan
 
 # Enough to tell whether another slot holds counts.
 _CELLS_TO_JUDGE = 2000
@@ -101,18 +100,6 @@ def scan_counts(
         size_genes=size_genes,
         as_csr=True,
     )
-
-
-def count_blocks(
-    source: Source, cells: np.ndarray, genes: np.ndarray
-) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
-    """Yield the positions of this host's masked cells, block by block, and their masked counts."""
-    for rows, block in source.blocks():
-        if cells[rows].any():
-            yield (
-                rows.start + np.flatnonzero(cells[rows]),
-                as_sparse(cut(block, cells[rows], genes)),
-            )
 
 
 def _remedy(adata: AnnData, refused: str) -> str:

@@ -1,10 +1,11 @@
 """Turning columns of `obs` and `var` into a design, for a fit or for cells that it never saw.
 
 A fit stores its terms as a table with a row for each coefficient: first the continuous columns,
-with their `centre` and `scale`, then every `level` of every category.
+with their `centre`, `scale` and `reach`, then every `level` of every category.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,13 @@ from scipy import sparse
 
 from .._core.nb.design import Design
 from .inputs import read_column
+from .stream import choose_sample
 
 _MOST_LEVELS = 2000
+# However small a batch's share of a sample, this many of its cells are in it.
+_LEAST_CELLS_PER_LEVEL = 50
+# In multiples of a covariate's reach, its largest distance from its centre in the fit.
+_MOST_EXTRAPOLATION = 4
 _LEAST_EIGENVALUE = 1e-9
 
 
@@ -51,60 +57,86 @@ def is_continuous(column: pd.Series) -> bool:
     return pd.api.types.is_any_real_numeric_dtype(column)
 
 
+def terms_table(rows: Sequence[tuple[Any, ...]] = ()) -> pd.DataFrame:
+    """Return the table of these terms, in a form that an .h5ad file can hold."""
+    terms = pd.DataFrame(
+        rows, columns=["column", "level", "continuous", "centre", "scale", "reach"]
+    )
+    return terms.astype({"continuous": bool}).set_axis(terms.index.astype(str))
+
+
 def find_terms(
     adata: AnnData, batch_key: str | None, covariate_keys: list[str], cells: np.ndarray
 ) -> pd.DataFrame:
     """List the terms for the used `cells`."""
+    if not isinstance(batch_key, str | None):
+        raise TypeError("`batch_key` takes the name of one column of adata.obs, not its values.")
     names = [*as_names("batch_key", batch_key), *covariate_keys]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise ValueError(f"The columns {repeated} are named twice. Name each once.")
     continuous, levels = [], []
     for name in names:
-        column = read_complete(adata, "obs", name)[cells]
+        column = read_complete(adata, "obs", name)
         if name in covariate_keys and is_continuous(column):
             values = column.to_numpy(np.float64)
-            continuous.append(
-                (name, "", True, values.mean(), _spread(values, f"adata.obs[{name!r}]"))
-            )
+            centre, scale = values[cells].mean(), _spread(values[cells], f"adata.obs[{name!r}]")
+            continuous.append((name, "", True, centre, scale, np.abs(values - centre).max()))
             continue
-        labels = sorted({_label(value) for value in column.unique()})
-        if len(labels) > min(_MOST_LEVELS, max(len(column) - 1, 1)):
+        labels = sorted({_label(value) for value in column[cells].unique()})
+        if len(labels) > min(_MOST_LEVELS, max(cells.sum() - 1, 1)):
             raise ValueError(
-                f"adata.obs[{name!r}] has {len(labels):,} categories for {len(column):,} cells, "
+                f"adata.obs[{name!r}] has {len(labels):,} categories for {cells.sum():,} cells, "
                 f"and the limit is {_MOST_LEVELS:,}, with some cells sharing one. If it is a "
                 "measurement, pass it as numbers in `covariate_keys`."
             )
-        levels += [(name, label, False, 0.0, 1.0) for label in labels]
-    terms = pd.DataFrame(
-        continuous + levels, columns=["column", "level", "continuous", "centre", "scale"]
-    )
-    return terms.astype({"continuous": bool}).set_axis(terms.index.astype(str))
+        levels += [(name, label, False, 0.0, 1.0, 1.0) for label in labels]
+    return terms_table(continuous + levels)
+
+
+def choose_cells(adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
+    """Mark the cells to fit: a random sample, some of every level, and each covariate's extremes."""
+    wanted = choose_sample(adata.n_obs, params["max_cells"], params["random_state"])
+    terms = find_terms(adata, params["batch_key"], params["covariate_keys"], np.ones_like(wanted))
+    for name in terms["column"][terms["continuous"]]:
+        values = read_column(adata, "obs", name).to_numpy(np.float64)
+        wanted[[values.argmin(), values.argmax()]] = True
+    for name in terms["column"][~terms["continuous"]].unique():
+        groups = pd.Series(read_groups(adata, name))
+        is_small = np.bincount(groups, wanted)[groups] < _LEAST_CELLS_PER_LEVEL
+        wanted |= is_small & (groups.groupby(groups).cumcount() < _LEAST_CELLS_PER_LEVEL).to_numpy()
+    return wanted
 
 
 def encode(adata: AnnData, terms: pd.DataFrame, gene_covariates: np.ndarray) -> Design:
     """Return all cells' design. A level or a whole column that is unknown stands at the average."""
     continuous, levels = terms[terms["continuous"]], terms[~terms["continuous"]]
     covariates = np.zeros((adata.n_obs, len(continuous)))
-    for index, (name, centre, scale) in enumerate(
-        continuous[["column", "centre", "scale"]].to_numpy()
-    ):
-        if name in adata.obs.columns:
-            column = read_complete(adata, "obs", name)
-            if not is_continuous(column):
-                raise TypeError(
-                    f"adata.obs[{name!r}] was fitted as numbers, but is {column.dtype}."
-                )
-            covariates[:, index] = (column.to_numpy(np.float64) - centre) / scale
+    for index, (_, term) in enumerate(continuous.iterrows()):
+        if term["column"] in adata.obs.columns:
+            covariates[:, index] = _standardise(read_complete(adata, "obs", term["column"]), term)
     categories, names = pd.factorize(levels["column"])
     codes = np.full((adata.n_obs, len(names)), -1)
     for index, name in enumerate(names):
         if name in adata.obs.columns:
-            known = {
-                label: row for row, label in enumerate(levels["level"]) if categories[row] == index
-            }
+            rows = np.flatnonzero(categories == index)
+            known = dict(zip(levels["level"].iloc[rows], rows, strict=True))
             own, values = pd.factorize(read_complete(adata, "obs", name))
             codes[:, index] = np.array([known.get(_label(value), -1) for value in values])[own]
     return Design(covariates, codes, categories, gene_covariates)
+
+
+def _standardise(column: pd.Series, term: pd.Series) -> np.ndarray:
+    slot = f"adata.obs[{term['column']!r}]"
+    if not is_continuous(column):
+        raise TypeError(f"{slot} was fitted as numbers, but is {column.dtype}.")
+    distances = column.to_numpy(np.float64) - term["centre"]
+    if (too_far := np.abs(distances) > _MOST_EXTRAPOLATION * term["reach"]).any():
+        raise ValueError(
+            f"{slot} is {column[too_far].iloc[0]:g} for cell {column.index[too_far][0]!r}, but was "
+            f"fitted within {term['reach']:.3g} of {term['centre']:.3g}, and its effect can't be "
+            "extended so far. Check its units, or drop such cells."
+        )
+    return distances / term["scale"]
 
 
 def read_gene_covariates(adata: AnnData, keys: list[str], genes: np.ndarray) -> np.ndarray:

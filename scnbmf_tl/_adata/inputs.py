@@ -85,11 +85,6 @@ def locate_matrix(adata: AnnData, layer: str | None) -> tuple[Any, str]:
         )
     if layer is not None and layer not in layer_names(adata):
         raise KeyError(f"adata.layers has no {layer!r}. Its layers are {layer_names(adata)}.")
-    if adata.isbacked and adata.is_view:
-        raise ValueError(
-            "Results can't be written to a view of a backed AnnData. Pass the whole of it, or load "
-            "the view with `adata = adata.to_memory()`."
-        )
     stored = adata.X if layer is None else adata.layers[layer]
     if stored is None:
         raise ValueError(f"adata.X is None. Pass one of {layer_names(adata)} as `layer`.")

@@ -12,7 +12,7 @@ from .._core.nb.fit import Fit
 from .._core.nb.likelihood import Noise
 from .._core.nb.summary import CellPrior, GeneSide
 from .counts import Counts
-from .design import encode
+from .design import encode, terms_table
 from .inputs import read_column
 from .results import Result, Slots, StoredFit, spread
 
@@ -32,16 +32,16 @@ class StoredNB(NamedTuple):
     design: Design
     genes: GeneSide
 
-    def means(self, cells: np.ndarray | slice, *, covariates: bool = True) -> np.ndarray:
-        """Return some cells' means before any dropout, with or without the `covariates`' terms."""
+    def means(self, cells: np.ndarray | slice) -> np.ndarray:
+        """Return some cells' means before any dropout."""
         genes, values, design = self.genes, self.cells.values[cells], self.design.of_cells(cells)
         n_comps, n_covariates = genes.loadings.shape[1], design.covariates.shape[1]
         logs = values[:, :n_comps] @ genes.loadings.T
         logs += genes.intercepts
         logs += np.log(self.cells.library_sizes[cells, None])
-        if covariates and values.shape[1] > n_comps:
+        if values.shape[1] > n_comps:
             logs += values[:, n_comps:] @ genes.gene_covariates.T
-        if covariates and genes.coefficients.size:
+        if genes.coefficients.size:
             logs += design.covariates @ genes.coefficients[:, :n_covariates].T
             logs += design.indicators() @ genes.coefficients[:, n_covariates:].T
         return np.exp(logs, out=logs)
@@ -116,8 +116,7 @@ def nb_result(
 
 def read_terms(fit: StoredFit) -> pd.DataFrame:
     """Return a fit's batch and covariate terms, which may be none."""
-    nothing = pd.DataFrame(columns=["column", "level", "continuous", "centre", "scale"])
-    return fit.uns.get("terms", nothing.astype({"continuous": bool}))
+    return fit.uns.get("terms", terms_table())
 
 
 def read_gene_side(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneSide:
@@ -145,17 +144,22 @@ def read_gene_side(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneSid
     )
 
 
-def read_nb_fit(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> StoredNB:
-    """Return all that gives the means of the genes at these positions."""
-    side, values = read_gene_side(adata, fit, genes), fit.factors
+def read_nb_fit(
+    adata: AnnData, fit: StoredFit, genes: np.ndarray, *, covariates: bool = True
+) -> StoredNB:
+    """Return all that gives the means of the genes at these positions, with or without covariates."""
+    side, values, terms = read_gene_side(adata, fit, genes), fit.factors, read_terms(fit)
+    if not covariates:
+        nothing = np.zeros((len(genes), 0))
+        side, terms = side._replace(gene_covariates=nothing, coefficients=nothing), terms_table()
     if side.gene_covariates.size:
         values = np.hstack([values, np.asarray(adata.obsm[fit.slots.column("gene_covariates")])])
     offsets, used = (
         read_column(adata, "obs", fit.slots.column(name)).to_numpy() for name in ("offset", "used")
     )
-    design = encode(adata, read_terms(fit), side.gene_covariates)
+    design = encode(adata, terms, side.gene_covariates)
     if not fit.uns.get("projected"):
-        for name in read_terms(fit)["column"].unique():
+        for name in terms["column"].unique():
             read_column(adata, "obs", name)
         if (design.levels[used] < 0).any():
             raise ValueError(

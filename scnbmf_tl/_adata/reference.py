@@ -1,6 +1,7 @@
 """Matching a query's genes to those of a fitted reference."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,14 +25,23 @@ class Match(NamedTuple):
         return self.positions[self.used]
 
 
+def check_whole(adata: AnnData, key: str, entry: Mapping[str, Any]) -> None:
+    """Refuse as a reference a fit that no longer has the genes that it was made with."""
+    if entry.get("other_genes"):
+        raise ValueError(
+            f"adata.uns[{key!r}] is a projection of data with other genes than its reference's. Use "
+            "that reference instead."
+        )
+    if adata.n_vars != entry["n_genes"]:
+        raise ValueError(
+            f"The reference had {entry['n_genes']:,} genes when {key!r} was fitted, and has "
+            f"{adata.n_vars:,} now. Pass it as it was before its genes were subset, or fit it again."
+        )
+
+
 def match_genes(query: AnnData, reference: AnnData, fit: StoredFit) -> Match:
     """Match genes by name, or refuse with examples."""
-    if reference.n_vars != fit.uns["n_genes"]:
-        raise ValueError(
-            f"The reference had {fit.uns['n_genes']:,} genes when {fit.slots.key!r} was fitted, "
-            f"and has {reference.n_vars:,} now. Pass it as it was before its genes were subset, or "
-            "fit it again."
-        )
+    check_whole(reference, fit.slots.key, fit.uns)
     for role, adata in (("query", query), ("reference", reference)):
         if not adata.var_names.is_unique:
             raise ValueError(

@@ -72,8 +72,11 @@ def spread(values: np.ndarray, used: np.ndarray, fill: float = 0) -> np.ndarray:
 def write_results(adata: AnnData, *results: Result, copy: bool) -> AnnData | None:
     """Store results, dropping whatever earlier ones under the same keys wrote."""
     target = adata.copy() if copy else adata
+    entries = {key: _in_memory(target.uns[key]) for key in target.uns if _is_result(target, key)}
+    replaced = [entries.pop(result.slots.key, {}) for result in results]
     for result in results:
-        earlier = target.uns[result.slots.key] if _is_result(target, result.slots.key) else {}
+        _check_unclaimed(result, entries)
+    for result, earlier in zip(results, replaced, strict=True):
         # Writing comes before deleting because it is what turns a view into an object of its own.
         for axis in _AXES:
             for name, value in getattr(result, axis).items():
@@ -102,7 +105,7 @@ def read_entry(adata: AnnData, key: str, methods: Collection[str]) -> Mapping[st
             f"adata.uns[{key!r}] holds no result of {' or '.join(methods)}. Run "
             f"`scnbmf_tl.tl.{method}` first" + (f", or pass one of {others}." if others else ".")
         )
-    entry = adata.uns[key]
+    entry = _in_memory(adata.uns[key])
     if entry["format_version"] > FORMAT_VERSION:
         raise ValueError(f"adata.uns[{key!r}] comes from a newer scnbmf_tl. Upgrade the package.")
     for axis, names in entry["slots"].items():
@@ -129,6 +132,25 @@ def read_fit(adata: AnnData, key: str, methods: Collection[str]) -> StoredFit:
     used = read_column(adata, "var", slots.column("used"))
     factors, loadings = np.asarray(adata.obsm[slots.factors]), np.asarray(adata.varm[key])
     return StoredFit(slots, entry, factors, loadings, used.to_numpy(dtype=bool))
+
+
+def _check_unclaimed(result: Result, others: Mapping[str, Any]) -> None:
+    for key, entry in others.items():
+        for axis, names in entry["slots"].items():
+            if taken := set(map(str, names)) & set(getattr(result, axis)):
+                raise ValueError(
+                    f"adata.{axis}[{min(taken)!r}] belongs to the result {key!r}. Pass another "
+                    f"`key_added` than {result.slots.key!r}."
+                )
+
+
+def _in_memory(value: Any) -> Any:
+    """Load the arrays and tables of a `uns` entry, which `read_lazy` leaves on disk."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        return {name: _in_memory(item) for name, item in value.items()}
+    return value.compute() if hasattr(value, "compute") else value
 
 
 def _names(adata: AnnData, axis: str) -> Collection[str]:

@@ -62,9 +62,19 @@ class Scan(NamedTuple):
 
 
 def open_source(
-    adata: AnnData, layer: str | None, *, copy: bool = False, hosts: Hosts | None = None
+    adata: AnnData,
+    layer: str | None,
+    *,
+    copy: bool = False,
+    writes: bool = True,
+    hosts: Hosts | None = None,
 ) -> Source:
     """Find `X` or a layer, and refuse now what couldn't be read or written back later."""
+    if writes and getattr(adata, "isbacked", False) and adata.is_view:
+        raise ValueError(
+            "Results can't be written to a view of a backed AnnData. Pass the whole of it, or load "
+            "the view with `adata = adata.to_memory()`."
+        )
     stored, slot = locate_matrix(adata, layer)
     if adata.isbacked and copy:
         raise ValueError(

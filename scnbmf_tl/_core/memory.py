@@ -9,14 +9,20 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_memory(n_bytes: float, job: str, remedy: str, device: Device | None = None) -> None:
-    """Raise if `n_bytes` are more than an accelerator, or else this machine, has in all."""
+    """Raise if `n_bytes` are more than an accelerator has free, or else this machine has at all."""
     on_device = device is not None and device.platform != "cpu"
-    limit = device.memory_stats()["bytes_limit"] if device and on_device else host_memory()
+    limit = device_memory(device) if on_device else host_memory()
     if n_bytes > limit:
         raise MemoryError(
             f"{job} needs about {n_bytes / 1e9:,.1f} GB, and "
             f"{device if on_device else 'this machine'} has {limit / 1e9:,.1f} GB. {remedy}"
         )
+
+
+def device_memory(device: Device, unknown: float = float("inf")) -> float:
+    """Return an accelerator's free bytes, or `unknown` if its allocator keeps no count."""
+    statistics = device.memory_stats() or {}
+    return statistics.get("bytes_limit", unknown) - statistics.get("bytes_in_use", 0)
 
 
 def host_memory() -> float:

@@ -57,7 +57,7 @@ def expression(
     positions = _find_genes(adata, genes, fit.used)
     job = f"A table of {adata.n_obs:,} cells x {len(positions):,} genes"
     check_memory(4 * adata.n_obs * len(positions), job, "Name fewer `genes`.")
-    model = read_nb_fit(adata, fit, positions)
+    model = read_nb_fit(adata, fit, positions, covariates=covariates)
     if library_size is not None:
         if kind == "pearson":
             raise ValueError("Residuals are at each cell's own depth. Leave `library_size` out.")
@@ -66,10 +66,10 @@ def expression(
 
     table = np.empty((adata.n_obs, len(positions)), np.float32)
     for rows in row_slices(*table.shape):
-        table[rows] = model.means(rows, covariates=covariates)
+        table[rows] = model.means(rows)
     if kind == "pearson":
         layer = fit.uns["params"].get("layer") if layer is None else layer
-        _to_residuals(table, adata, layer, positions, model)
+        _to_residuals(table, adata, layer, positions, model, fit.uns["params"]["check_values"])
     table[~model.cells.used] = 0
     return pd.DataFrame(table, adata.obs_names, adata.var_names[positions], copy=False)
 
@@ -88,13 +88,18 @@ def _find_genes(adata: AnnData, genes: str | Sequence[str] | None, used: np.ndar
 
 
 def _to_residuals(
-    means: np.ndarray, adata: AnnData, layer: str | None, positions: np.ndarray, model: StoredNB
+    means: np.ndarray,
+    adata: AnnData,
+    layer: str | None,
+    positions: np.ndarray,
+    model: StoredNB,
+    check_values: bool,
 ) -> None:
     dispersions, dropout = model.genes.noise
     dropout = 0 if dropout is None else dropout
-    source = open_source(adata, layer)
+    source = open_source(adata, layer, writes=False)
     for rows, block in source.blocks():
-        if not block.min() >= 0 or find_transformation(block):
+        if not block.min() >= 0 or (check_values and find_transformation(block)):
             raise ValueError(f"{source.slot} no longer holds counts. Pass the counts' `layer`.")
         counts, own = as_sparse(block[:, positions]), means[rows]
         for piece in row_slices(*own.shape):

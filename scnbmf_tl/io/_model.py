@@ -4,15 +4,18 @@ import tempfile
 from os import PathLike
 from pathlib import Path
 
-import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.io import read_elem
 
 from .._adata.inputs import read_column
+from .._adata.reference import check_whole
 from .._adata.results import read_entry, stored_keys
 
 _METHODS = ("nbmf", "nmf", "nsnmf")
+_ELEMENTS = ("obs", "var", "obsm", "varm", "uns")
 
 
 def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = None) -> None:
@@ -33,6 +36,7 @@ def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = 
     )
     for name in keys:
         model.uns[name] = entry = dict(read_entry(adata, name, _METHODS))
+        check_whole(adata, name, entry)
         for slot in entry["slots"]["obs"]:
             model.obs[slot] = read_column(adata, "obs", slot)[:0]
         for slot in entry["slots"]["var"]:
@@ -48,18 +52,17 @@ def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = 
 
 
 def read_model(path: str | PathLike[str]) -> AnnData:
-    """Read a file from `write_model`, or any .h5ad file with a fit. Pass it to `tl.project`."""
+    """Read a file from `write_model`, or the fits in any .h5ad file, for `tl.project`."""
     try:
-        model = ad.read_h5ad(path, backed="r")
+        with h5py.File(path) as file:
+            # Not `read_h5ad`, which loads the layers even in backed mode.
+            model = AnnData(**{name: read_elem(file[name]) for name in _ELEMENTS})
     except FileNotFoundError:
         raise FileNotFoundError(f"There is no model file {str(path)!r}.") from None
     except (OSError, KeyError, TypeError) as error:
         raise ValueError(
             f"{str(path)!r} is not a whole .h5ad file. Save the model again with `io.write_model`."
         ) from error
-    model.file.close()
     if not stored_keys(model, _METHODS):
         raise ValueError(f"{str(path)!r} holds no fit. Save one with `scnbmf_tl.io.write_model`.")
-    return AnnData(
-        obs=model.obs, var=model.var, obsm=dict(model.obsm), varm=dict(model.varm), uns=model.uns
-    )
+    return model

@@ -12,29 +12,27 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from .._adata.arguments import check_choice, check_integer, check_n_comps, check_number
-from .._adata.counts import Counts, count_blocks, read_counts
+from .._adata.counts import Counts, read_counts
 from .._adata.design import (
     as_names,
     check_independent,
+    choose_cells,
     encode,
     find_terms,
     read_gene_covariates,
-    read_groups,
 )
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
+from .._adata.nb_projection import place_cells
 from .._adata.nb_results import Placed, describe_fit, nb_result
 from .._adata.results import name_slots, spread, write_results
-from .._adata.stream import MAX_CELLS, choose_sample, open_source
+from .._adata.stream import MAX_CELLS, open_source
 from .._core.nb.descent import as_optimizer
 from .._core.nb.dispersion import METHODS, Method
 from .._core.nb.fit import Fit, Model, fit_nb
-from .._core.nb.projection import project_nb
 from .._core.nb.solver import Controls
 from .._core.sharding import Devices, Hosts, resolve_mesh
 
-# However small a batch's share of the sample, this many of its cells are in it.
-_LEAST_CELLS_PER_LEVEL = 50
 _MOST_DISPERSION = 1e6
 
 
@@ -177,6 +175,7 @@ def nbmf(
         "max_iter": check_integer("max_iter", max_iter, least=1),
         "tol": check_number("tol", tol),
         "max_cells": None if max_cells is None else check_integer("max_cells", max_cells, least=2),
+        "check_values": bool(check_values),
         "random_state": check_integer("random_state", random_state, least=0),
         "n_comps": check_integer("n_comps", n_comps, least=1),
     }
@@ -190,7 +189,7 @@ def nbmf(
         mask_var=mask_var,
         size_factor_key=size_factor_key,
         check_values=check_values,
-        wanted=_choose_cells(adata, params),
+        wanted=choose_cells(adata, params),
     )
     terms = find_terms(adata, batch_key, params["covariate_keys"], counts.cells)
     design = encode(
@@ -222,33 +221,14 @@ def nbmf(
         values = spread(fit.cells, counts.cells)
     else:
         with progress_bar("placing cells", progress, unit=" cells", total=n_cells) as advance:
-            values = project_nb(
-                count_blocks(source, counts.cells, counts.genes),
-                counts.library_sizes,
-                design,
-                fit.genes,
-                mesh,
-                most_cells=source.most_rows,
-                advance=advance,
-                checkpoints=folder,
-            ).cells
+            job = counts.cells, counts.genes, counts.library_sizes, design, fit.genes
+            values = place_cells(adata, source, *job, mesh, advance, folder).cells
     entry = describe_fit(fit, counts, terms, params)
     per_gene = {"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)}
     placed = Placed(values, counts.library_sizes, counts.cells)
     return write_results(
         adata, nb_result(slots, entry, placed, fit.genes, counts.genes, per_gene), copy=copy
     )
-
-
-def _choose_cells(adata: AnnData, params: dict[str, Any]) -> np.ndarray:
-    """Mark the cells to fit: a random sample, with some of every batch."""
-    wanted = choose_sample(adata.n_obs, params["max_cells"], params["random_state"])
-    terms = find_terms(adata, params["batch_key"], params["covariate_keys"], np.ones_like(wanted))
-    for name in terms["column"][~terms["continuous"]].unique():
-        groups = pd.Series(read_groups(adata, name))
-        is_small = np.bincount(groups, wanted)[groups] < _LEAST_CELLS_PER_LEVEL
-        wanted |= is_small & (groups.groupby(groups).cumcount() < _LEAST_CELLS_PER_LEVEL).to_numpy()
-    return wanted
 
 
 def _warn_of_outcome(fit: Fit, params: dict[str, Any]) -> None:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from anndata import AnnData
 
-from .._adata.counts import count_blocks, read_size_factors, scan_counts, warn_of_empty
+from .._adata.counts import read_size_factors, scan_counts, warn_of_empty
 from .._adata.design import encode
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import read_column
+from .._adata.nb_projection import place_cells
 from .._adata.nb_results import Placed, nb_result, read_gene_side, read_terms
 from .._adata.nmf_projection import project_nmf
 from .._adata.reference import Match, match_genes
@@ -19,7 +20,6 @@ from .._adata.results import Result, Slots, StoredFit, name_slots, read_fit, spr
 from .._adata.stream import Source, cut, open_source, scan
 from .._core.blocks import Matrix
 from .._core.nb.design import Design
-from .._core.nb.projection import project_nb
 from .._core.sharding import Devices, Hosts, Mesh, resolve_mesh
 from ..io import read_model
 
@@ -82,7 +82,8 @@ def project(
     cells and genes, and:
 
     `obs[f"{key}_misfit"]`
-        How badly the model describes the cell. Types that the reference lacks score high.
+        How badly the model describes the cell. Types that the reference lacks score high. Cells
+        that are left out have 0, so check `obs[f"{key}_used"]` too.
     """
     if not isinstance(reference, AnnData):
         reference = read_model(reference)
@@ -101,6 +102,8 @@ def project(
     entry = {
         **result.uns,
         "projected": True,
+        "other_genes": set(query.var_names) != set(reference.var_names),
+        "n_genes": query.n_vars,
         "params": params | ({"layer": layer} if layer else {}),
     }
     return write_results(query, result._replace(uns=deepcopy(entry)), copy=copy)
@@ -156,9 +159,8 @@ def _project_nb(
     warn_of_empty(source.slot, 0, int((~found.cells).sum()))
     _warn_of_unknown(query, fit, design)
 
-    blocks = count_blocks(source, found.cells, match.used)
-    placed = project_nb(
-        blocks, sizes, design, genes, mesh, most_cells=source.most_rows, advance=advance
+    placed = place_cells(
+        query, source, found.cells, match.used, sizes, design, genes, mesh, advance
     )
     per_gene = {
         "mean": spread(means[match.positions[shared]], shared),

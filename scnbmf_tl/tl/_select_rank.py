@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._adata.arguments import check_choice, check_integer, check_number
 from .._adata.counts import read_counts
-from .._adata.design import as_names, check_independent, encode, find_terms
+from .._adata.design import as_names, check_independent, choose_cells, encode, find_terms
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
 from .._adata.nb_held_out import held_out_deviances
@@ -25,7 +25,7 @@ from .._core.nb.solver import Controls
 from .._core.nmf.ranks import held_out_errors
 from .._core.nmf.updates import Loss
 from .._core.sharding import Devices, Hosts, resolve_mesh
-from ._nbmf import _choose_cells, nbmf
+from ._nbmf import nbmf
 from ._nmf import nmf
 
 _LEAST_HELD_OUT = 4
@@ -163,7 +163,7 @@ def _nbmf_errors(
         mask_var=mask_var,
         size_factor_key=params["size_factor_key"],
         check_values=check_values,
-        wanted=_choose_cells(adata, params),
+        wanted=choose_cells(adata, params),
     )
     terms = find_terms(adata, params["batch_key"], params["covariate_keys"], counts.cells)
     design = encode(adata, terms, np.zeros((0, 0))).of_cells(counts.sampled)

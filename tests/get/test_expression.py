@@ -43,6 +43,7 @@ def test_leaving_out_the_covariates_removes_the_batch_effect():
     adata.obs["batch"] = adata.obs["batch"].cat.rename_categories(list("abc"))
     with pytest.raises(ValueError, match="renamed since the fit"):
         snb.get.expression(adata)
+    assert snb.get.expression(adata, covariates=False).shape == (300, 200)
 
 
 def test_unknown_genes_and_lost_counts_are_refused(fitted):

@@ -152,6 +152,7 @@ def test_all_terms_together_rebuild_the_likelihood_and_are_saved_and_cleared(bat
         ({"covariate_keys": ["holes"]}, "'holes'.* missing for 1 cell, the first being 'cell_3'"),
         ({"batch_key": "age"}, "300 categories for 300 cells"),
         ({"batch_key": "batch", "covariate_keys": "batch"}, "named twice"),
+        ({"batch_key": ["batch"]}, "name of one column"),
         ({"batch_key": "donor"}, "no column 'donor'"),
         ({"gene_covariate_keys": ["name"]}, "is a number"),
         ({"gene_covariate_keys": ["length", "kilobases"]}, "of adata.var are collinear"),
@@ -188,3 +189,18 @@ def test_gene_covariates_inform_the_dropout_rate():
         snb.tl.nbmf(adata, 5, zero_inflated=True, gene_covariate_keys=keys)
         errors.append(np.abs(adata.var["nbmf_dropout"] - rates).mean())
     assert errors[1] < 0.8 * errors[0] < 0.04
+
+
+@pytest.mark.gpu
+def test_a_gpu_agrees_with_the_cpu_on_every_term(batched):
+    batched.obs["sex"], batched.var["gc"] = np.arange(300) % 2 == 0, np.linspace(0, 1, 200)
+    options = {
+        "batch_key": "batch",
+        "covariate_keys": "sex",
+        "gene_covariate_keys": "gc",
+        "zero_inflated": True,
+    }
+    fits = [
+        snb.tl.nbmf(batched, 4, device=device, copy=True, **options) for device in ("gpu", "cpu")
+    ]
+    np.testing.assert_allclose(*(fit.obsm["X_nbmf"] for fit in fits), atol=5e-3)

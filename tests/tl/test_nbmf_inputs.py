@@ -197,3 +197,11 @@ def test_bad_arguments_are_named(counts, options, message):
     with pytest.raises((ValueError, TypeError, KeyError), match=message):
         snb.tl.nbmf(counts, **{"n_comps": 4} | options)
     assert slots(counts) == before
+
+
+def test_a_key_cannot_take_another_results_slot(counts):
+    snb.tl.dispersion(counts)
+    before = slots(counts)
+    with pytest.raises(ValueError, match="belongs to the result 'nb_dispersion'"):
+        snb.tl.nbmf(counts, 4, key_added="nb")
+    assert slots(counts) == before

@@ -155,3 +155,25 @@ def test_another_job_does_not_resume_from_a_checkpoint(counts, fitted, tmp_path)
     snb.tl.nbmf(counts, 4, checkpoint=tmp_path, dispersion=2.0)
     snb.tl.nbmf(counts, 4, checkpoint=tmp_path)
     np.testing.assert_allclose(counts.obsm["X_nbmf"], fitted.obsm["X_nbmf"], atol=1e-4)
+
+
+def test_a_fit_that_was_saved_is_read_and_replaced_on_disk(counts, on_disk, tmp_path):
+    counts.obs["batch"] = np.arange(300) % 2
+    fitted = snb.tl.nbmf(counts, 4, batch_key="batch", copy=True)
+    stored = on_disk(fitted)
+    np.testing.assert_allclose(snb.get.expression(stored), snb.get.expression(fitted), rtol=1e-6)
+    assert snb.get.top_genes(stored).equals(snb.get.top_genes(fitted))
+    for plot in (snb.pl.convergence, snb.pl.dispersion, snb.pl.zero_fraction, snb.pl.loadings):
+        plot(stored, return_fig=True).canvas.draw()
+    snb.io.write_model(stored, tmp_path / "model.h5ad")
+    snb.tl.project(counts, tmp_path / "model.h5ad")
+    np.testing.assert_allclose(counts.obsm["X_nbmf"], fitted.obsm["X_nbmf"], atol=0.1)
+    snb.tl.nbmf(stored, 4)
+    assert "nbmf_coefficients" not in stored.varm
+
+
+def test_an_outlying_covariate_is_in_the_sample(counts):
+    counts.obs["mt"] = np.random.default_rng(0).uniform(0, 0.1, 300)
+    counts.obs.loc[~stream.choose_sample(300, 200, 0), "mt"] = [99] + [0.05] * 99
+    snb.tl.nbmf(counts, 4, covariate_keys="mt", max_cells=200)
+    assert share_recovered(counts.obsm["true_factors"], counts.obsm["X_nbmf"]) > 0.93

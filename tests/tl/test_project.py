@@ -179,3 +179,30 @@ def test_non_negative_fits_project_from_a_saved_model(counts, tmp_path, method, 
     counts.X = dense(counts.X) - 1
     with pytest.raises(ValueError, match="negative values"):
         snb.tl.project(counts, reference, key=method)
+
+
+def test_a_covariate_in_other_units_is_refused(counts):
+    counts.obs["mt"] = np.random.default_rng(0).uniform(0, 0.1, 300)
+    reference = snb.tl.nbmf(counts, 4, covariate_keys="mt", copy=True)
+    counts.obs["mt"] *= 100
+    with pytest.raises(ValueError, match=r"'mt'.*Check its units"):
+        snb.tl.project(counts, reference)
+
+
+def test_an_overflow_is_never_stored(counts, fitted):
+    fitted.var["nbmf_intercept"] += 200
+    with pytest.raises(FloatingPointError, match="'cell_0'"):
+        snb.tl.project(counts, fitted)
+    assert "X_nbmf" not in counts.obsm
+
+
+@pytest.mark.filterwarnings("ignore:The query lacks")
+def test_a_fit_without_its_own_genes_is_no_reference(counts, fitted, tmp_path):
+    for adata, message in (
+        (fitted[:, :150], "subset"),
+        (project(counts[:, :150], fitted), "is a projection"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            snb.io.write_model(adata, tmp_path / "model.h5ad")
+    again = project(counts, project(counts[:, ::-1], fitted))
+    assert distance(again.obsm["X_nbmf"], fitted.obsm["X_nbmf"]) < 0.05

@@ -23,12 +23,6 @@ class Design(NamedTuple):
     categories: np.ndarray  # the category of each level
     gene_covariates: np.ndarray  # genes x covariates
 
-    @classmethod
-    def plain(cls, n_cells: int, n_genes: int) -> "Design":
-        """Return the design with no covariates."""
-        nothing = np.zeros((n_cells, 0))
-        return cls(nothing, nothing.astype(int), np.zeros(0, int), np.zeros((n_genes, 0)))
-
     def of_cells(self, cells: np.ndarray | slice) -> "Design":
         """Return the design of some cells."""
         return self._replace(covariates=self.covariates[cells], levels=self.levels[cells])

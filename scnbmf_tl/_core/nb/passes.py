@@ -166,7 +166,17 @@ def _by_level(block: Data, entries: jax.Array, n_levels: int) -> list[jax.Array]
     """Sum the rows of each level, if there are levels."""
     if block.levels is None:
         return []
-    sums = jnp.zeros((n_levels, entries.shape[1]), entries.dtype)
-    for levels in block.levels.T:
-        sums = sums.at[levels].add(entries, mode="promise_in_bounds", wrap_negative_indices=False)
-    return [sums]
+
+    def scatter(levels: jax.Array, entries: jax.Array) -> jax.Array:
+        sums = jnp.zeros((n_levels, entries.shape[1]), entries.dtype)
+        for column in levels.T:
+            sums = sums.at[column].add(
+                entries, mode="promise_in_bounds", wrap_negative_indices=False
+            )
+        return sums
+
+    def product(levels: jax.Array, entries: jax.Array) -> jax.Array:
+        return dot(jax.nn.one_hot(levels, n_levels, dtype=entries.dtype).sum(axis=1).T, entries)
+
+    # On an accelerator a scatter into so few rows would contend, and add up in no fixed order.
+    return [jax.lax.platform_dependent(block.levels, entries, cpu=scatter, default=product)]

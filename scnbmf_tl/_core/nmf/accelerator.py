@@ -12,6 +12,7 @@ import numpy as np
 
 from ..blocks import Matrix
 from ..devices import Device
+from ..memory import device_memory
 from .dense_block import DenseBlock
 from .solver import State, Tolerance, advance
 from .updates import Array, Rules, Side
@@ -77,8 +78,7 @@ def open_accelerators(
 
 def open_accelerator(matrix: Matrix, rank: int, n_runs: int, device: Device) -> Accelerator:
     """Send a float32 matrix to the device, and size the batches to the memory that is left."""
-    stats = device.memory_stats() or {}
-    free = stats.get("bytes_limit", _MEMORY_IF_UNKNOWN) - stats.get("bytes_in_use", 0)
+    free = device_memory(device, _MEMORY_IF_UNKNOWN)
     matrix_bytes = 4 * math.prod(matrix.shape)
     run_bytes = _MATRIX_COPIES * matrix_bytes + _FACTOR_COPIES * 4 * rank * sum(matrix.shape)
     fitting = int((_MEMORY_SHARE * free - matrix_bytes) // run_bytes)
