@@ -94,7 +94,7 @@ def find_terms(
 
 
 def choose_cells(adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
-    """Mark the cells to fit: a random sample, some of every level, and each covariate's extremes."""
+    """Mark the cells to fit: a random sample, some of every level, and covariates' extremes."""
     wanted = choose_sample(adata.n_obs, params["max_cells"], params["random_state"])
     terms = find_terms(adata, params["batch_key"], params["covariate_keys"], np.ones_like(wanted))
     for name in terms["column"][terms["continuous"]]:

@@ -44,7 +44,7 @@ def place_cells(
     if (failed := ~np.isfinite(placed.cells.sum(axis=1) + placed.misfit)).any():
         raise FloatingPointError(
             f"The model's means overflow for {failed.sum():,} of the cells, the first being "
-            f"{adata.obs_names[failed][0]!r}. Check their covariates and size factors, or drop them."
+            f"{adata.obs_names[failed][0]!r}. Check their covariates and size factors."
         )
     return placed
 

@@ -147,7 +147,7 @@ def read_gene_side(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneSid
 def read_nb_fit(
     adata: AnnData, fit: StoredFit, genes: np.ndarray, *, covariates: bool = True
 ) -> StoredNB:
-    """Return all that gives the means of the genes at these positions, with or without covariates."""
+    """Return all that gives the means of the genes at these positions."""
     side, values, terms = read_gene_side(adata, fit, genes), fit.factors, read_terms(fit)
     if not covariates:
         nothing = np.zeros((len(genes), 0))

@@ -29,13 +29,13 @@ def check_whole(adata: AnnData, key: str, entry: Mapping[str, Any]) -> None:
     """Refuse as a reference a fit that no longer has the genes that it was made with."""
     if entry.get("other_genes"):
         raise ValueError(
-            f"adata.uns[{key!r}] is a projection of data with other genes than its reference's. Use "
-            "that reference instead."
+            f"adata.uns[{key!r}] is a projection of data with other genes than its reference's. "
+            "Use that reference instead."
         )
     if adata.n_vars != entry["n_genes"]:
         raise ValueError(
             f"The reference had {entry['n_genes']:,} genes when {key!r} was fitted, and has "
-            f"{adata.n_vars:,} now. Pass it as it was before its genes were subset, or fit it again."
+            f"{adata.n_vars:,} now. Pass it as it was before its genes were subset, or fit again."
         )
 
 

@@ -6,6 +6,7 @@ from ._consensus import consensus
 from ._factors import convergence, deviance_explained, loadings
 from ._noise import dispersion, zero_fraction
 from ._rank import select_rank
+from ._report import report
 from ._usage import usage
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "dispersion",
     "factor_association",
     "loadings",
+    "report",
     "select_rank",
     "usage",
     "zero_fraction",
