@@ -1,0 +1,36 @@
+"""Files written by earlier releases, from simulated counts. They must never be written again."""
+
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pytest
+
+import scnbmf_tl as snb
+
+each_format = pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parent / "data").glob("format_*")), ids=lambda path: path.name
+)
+
+
+@each_format
+@pytest.mark.parametrize("key", ["nbmf", "nmf", "nsnmf"])
+def test_a_saved_model_places_its_own_cells(folder, key):
+    adata = ad.read_h5ad(folder / "results.h5ad")
+    snb.tl.project(adata, folder / "model.h5ad", key=key, key_added="placed")
+    stored = adata.obsm[f"X_{key}"]
+    assert np.linalg.norm(adata.obsm["placed"] - stored) < 0.04 * np.linalg.norm(stored)
+
+
+@each_format
+def test_saved_results_open_whole(folder, tmp_path):
+    adata = ad.read_h5ad(folder / "results.h5ad")
+    np.testing.assert_allclose(snb.get.expression(adata), adata.layers["expected_means"], rtol=1e-4)
+    assert snb.get.top_genes(adata, "nmf").shape == (10, 3)
+    assert len(snb.get.biclusters(adata))
+    np.testing.assert_array_equal(np.diag(snb.get.consensus_matrix(adata, 3)), 1)
+    for plot in (snb.pl.convergence, snb.pl.zero_fraction, snb.pl.consensus, snb.pl.select_rank):
+        assert plot(adata, return_fig=True).axes
+    assert snb.pl.dispersion(adata, "nb_dispersion", show=False).collections
+    snb.pl.report(adata, tmp_path / "report.html")
+    assert "gene_7" in (tmp_path / "report.html").read_text(encoding="utf-8")
