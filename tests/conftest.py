@@ -5,13 +5,22 @@ import jax
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
+import sklearn.cluster  # noqa: F401  (loads OpenMP, so that it can be limited)
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import scnbmf_tl as snb
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread_for_each_worker():
+    """Idle BLAS and OpenMP threads spin, and so slow the other workers down."""
+    with threadpool_limits(1 if "PYTEST_XDIST_WORKER" in os.environ else None):
+        yield
 
 
 def pytest_runtest_setup(item):

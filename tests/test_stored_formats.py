@@ -33,4 +33,5 @@ def test_saved_results_open_whole(folder, tmp_path):
         assert plot(adata, return_fig=True).axes
     assert snb.pl.dispersion(adata, "nb_dispersion", show=False).collections
     snb.pl.report(adata, tmp_path / "report.html")
-    assert "gene_7" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(key in page for key in ("nbmf", "nsnmf", "consensus_rank"))

@@ -157,7 +157,7 @@ def test_l1_gives_more_exact_zeros_as_it_grows(counts, fitted):
 
 
 def test_l1_meets_the_lasso_conditions_whatever_the_factors_scale(counts):
-    snb.tl.nbmf(counts, 4, l1=20, ridge=0, dispersion=0.3, tol=2e-5, max_iter=2000)
+    snb.tl.nbmf(counts, 4, l1=20, ridge=0, dispersion=0.3, tol=2e-6, max_iter=2000)
     means, loadings = np.exp(log_means(counts)), counts.varm["nbmf"]
     standard = counts.obsm["X_nbmf"] / counts.obsm["X_nbmf"].std(axis=0)
     pull = ((dense(counts.X) - means) / (1 + 0.3 * means)).T @ standard
