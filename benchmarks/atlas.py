@@ -30,7 +30,7 @@ def held_out(path: Path, device: str) -> None:
     """Compare the defaults with a fit of all cells at once that runs far longer."""
     adata = ad.read_h5ad(path)
     adata.X, scored = thin(adata.X)
-    for label, options in (("defaults", {}), ("converged", {"max_cells": None, "tol": 5e-4})):
+    for label, options in (("defaults", {}), ("converged", {"max_cells": None, "tol": 2.5e-3})):
         tl.nbmf(adata, device=device, progress=False, **options)
         share = explained(*log_mean_sides(adata), adata.X, scored)
         print(

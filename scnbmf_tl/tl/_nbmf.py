@@ -111,7 +111,8 @@ def nbmf(
         The most passes over the counts that the optimiser may take.
     tol
         Stop once a round of 8 steps changes the loss by less than this share of all that has been
-        gained, and the gradient promises no more than that.
+        gained, and the gradient promises no more than that. Past 20,000 fitted cells it falls in
+        proportion.
     max_cells
         Of more cells than this, a random sample is fitted, and all are then placed as `tl.project`
         does, block by block. None fits all at once.

@@ -93,7 +93,7 @@ def descend(
         slopes = passes.gradient(mesh, data, values, objective.noise)
         slopes = jax.tree.map(lambda g, r, x: g + r * x, slopes, ridge, values)
         if objective.lasso is not None:
-            genes, is_zero = _proximal(slopes.genes, values.genes, variances.genes, objective.lasso)
+            genes, signs = _proximal(slopes.genes, values.genes, variances.genes, objective.lasso)
             slopes = slopes._replace(genes=genes)
         newton = jax.tree.map(
             lambda g, v, u: g * v / jnp.maximum(u, 1e-30), slopes, variances, units
@@ -101,7 +101,8 @@ def descend(
         updates, state = optimizer.update(newton, state, values)
         values = jax.tree.map(lambda x, d, u: x + rates[index] * d * u, values, updates, units)
         if objective.lasso is not None:
-            values = values._replace(genes=jnp.where(is_zero, 0, values.genes))
+            kept = (values.genes * signs > 0) | (objective.lasso == 0)
+            values = values._replace(genes=jnp.where(kept, values.genes, 0))
         return values, state, jnp.where(index == 0, slopes.genes, first), slopes
 
     values, state, first, last = jax.lax.fori_loop(
@@ -117,9 +118,10 @@ def descend(
 def _proximal(
     slopes: jax.Array, values: jax.Array, variances: jax.Array, lasso: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Soft-threshold a Newton step, and return the gradient that it amounts to and its zeros.
+    """Soft-threshold a Newton step, and return the gradient that it amounts to and its signs.
 
-    That gradient vanishes exactly at the LASSO's optimum, so any optimiser can follow it.
+    That gradient vanishes exactly at the LASSO's optimum, so any optimiser can follow it. A value
+    whose sign then differs, as it does from a sign of 0, is set to zero.
     """
     pull = values / jnp.where(variances > 0, variances, 1) - slopes
-    return slopes + jnp.clip(pull, -lasso, lasso), jnp.abs(pull) < lasso
+    return slopes + jnp.clip(pull, -lasso, lasso), jnp.sign(pull) * (jnp.abs(pull) > lasso)

@@ -15,6 +15,8 @@ from .objective import Assessed, Point, Problem, assess, next_objective, revise
 _ORDINARY, _TIMID, _UPHILL, _UNDONE = 0.75, 4.0, 0.5, 0.1
 # New dispersions can raise the loss a little. More than this share of the gain is a bad step.
 _MOST_SETBACK = 0.02
+# More cells than this can resolve weaker factors, which take more rounds to grow.
+_CELLS_AT_FULL_TOLERANCE = 20_000
 
 
 class Controls(NamedTuple):
@@ -95,7 +97,8 @@ def _take_round(
     if np.isnan(gain) or gain < -_MOST_SETBACK * yardstick:
         state = problem.programs.initial_state(last.point.values)
         return _Progress(last.point, state, rate * _UNDONE, True, history), last
-    settled = max(abs(gain), float(ended.remaining)) < controls.tol * yardstick
+    tol = controls.tol * min(1, _CELLS_AT_FULL_TOLERANCE / problem.n_cells)
+    settled = max(abs(gain), float(ended.remaining)) < tol * yardstick
     history = History(
         np.append(history.steps, history.n_iter),
         np.append(history.losses, trial.loss),
