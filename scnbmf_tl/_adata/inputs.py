@@ -44,11 +44,6 @@ class Input(NamedTuple):
     slot: str  # as the user would type it, for messages
     mask: np.ndarray  # the chosen genes
 
-    def chosen(self) -> Matrix:
-        """Return the chosen genes' columns as float32."""
-        matrix = self.matrix if self.mask.all() else self.matrix[:, self.mask]
-        return matrix.astype(np.float32, copy=False)
-
 
 def read_input(
     adata: AnnData, *, layer: str | None, mask_var: MaskVar, if_negative: Remedy
