@@ -23,6 +23,11 @@ def _one_thread_for_each_worker():
         yield
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keep bytes out of test names. Archives hold the time, and workers must agree on the names."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")
