@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+import optax
 import pytest
 from scipy import sparse
 
@@ -109,7 +110,7 @@ def test_every_kernel_lowers_for_accelerators_in_full_float32(platform, monkeypa
     design = Design(np.zeros((8, 1)), np.zeros((8, 1), int), np.zeros(1, int), np.zeros((5, 0)))
     data = passes.load(mesh, Layout(8, 2, 4), fractions, np.zeros(8), design.levels)
     started = programs.compile_programs(
-        mesh, data, Rows.of(3, design), 5, descent.ADAM, lasso=True, zero_inflated=True
+        mesh, data, Rows.of(3, design), 5, optax.adam(1.0), lasso=True, zero_inflated=True
     )
     for waits_for_its_lowering in started:
         waits_for_its_lowering()

@@ -37,8 +37,9 @@ class Round(NamedTuple):
 
     values: Sides
     state: optax.OptState
-    remaining: Any  # what a Newton step would be expected to gain
-    persistence: Any  # how much of the first gradient is still there: near 1 if steps were timid
+    descents: Sides  # twice what a Newton step would be expected to gain
+    first_descent: Any  # the gene side's, before the first step
+    lasting_descent: Any  # how much of that is still there: nearly all if steps were timid
 
 
 def as_optimizer(optimizer: object) -> Optimizer:
@@ -86,7 +87,9 @@ def descend(
     variances, ridge = objective.variances, objective.ridge
     ridge = ridge._replace(cells=ridge.cells + objective.cell_ridge_weight * objective.cell_ridge)
     # Steps of a standard error are too slow at first, and steps of a spread too coarse at last.
-    units = jax.tree.map(lambda v, s: jnp.sqrt(jnp.sqrt(v) * s), variances, objective.spreads)
+    units = jax.tree.map(
+        lambda v, s: jnp.sqrt(jnp.sqrt(v) * s) + 1e-30, variances, objective.spreads
+    )
 
     def step(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         values, state, first, _ = carry
@@ -95,9 +98,7 @@ def descend(
         if objective.lasso is not None:
             genes, signs = _proximal(slopes.genes, values.genes, variances.genes, objective.lasso)
             slopes = slopes._replace(genes=genes)
-        newton = jax.tree.map(
-            lambda g, v, u: g * v / jnp.maximum(u, 1e-30), slopes, variances, units
-        )
+        newton = jax.tree.map(lambda g, v, u: g * v / u, slopes, variances, units)
         updates, state = optimizer.update(newton, state, values)
         values = jax.tree.map(lambda x, d, u: x + rates[index] * d * u, values, updates, units)
         if objective.lasso is not None:
@@ -108,11 +109,9 @@ def descend(
     values, state, first, last = jax.lax.fori_loop(
         0, n_steps, step, (values, state, values.genes, values)
     )
-    remaining = sum((g**2 * v).sum() for g, v in zip(last, variances, strict=True)) / 2
-    direction = first * variances.genes
-    return Round(
-        values, state, remaining, (direction * last.genes).sum() / (direction * first).sum()
-    )
+    descents = jax.tree.map(lambda g, v: (g**2 * v).sum(), last, variances)
+    since = (first**2 * variances.genes).sum(), (first * last.genes * variances.genes).sum()
+    return Round(values, state, descents, *since)
 
 
 def _proximal(

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -67,8 +66,7 @@ def assess(problem: Problem, point: Point) -> Assessed:
         given = narrow((point.noise, point.priors.cells, moments))
         per_cell, sums = problem.programs.assess(problem.data, point.values, *given)
         saturated, ridge = problem.saturated(point.noise.dispersions), _ridge(problem, point.priors)
-        by_column, by_gene = (part.astype(np.float64) for part in jax.device_get(sums))
-        found = read_assessment(per_cell, by_column, by_gene, point.noise)
+        found = read_assessment(per_cell, sums, point.noise)
 
         log_likelihood = float((saturated - found.terms.misfit).sum())
         loss = (found.cell_squares @ ridge.cells + (genes**2 * ridge.genes).sum()) / 2

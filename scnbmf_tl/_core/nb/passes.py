@@ -107,28 +107,26 @@ def assess(
         counts, means = counts_and_means(block, cells, genes)
         weights, terms = likelihood.assess(counts, means, noise)
         curvature, ridge = jnp.split(dot(weights, gene_moments.T), 2, axis=1)
-        is_cell = (block.offsets > PADDING_OFFSET).astype(means.dtype)
-        gained = cell_priors * curvature
-        variances = is_cell * cell_priors / (1 + gained)
-        moments = jnp.concatenate([cells**2, variances], axis=1)
+        variances = (block.offsets > PADDING_OFFSET) * cell_priors / (1 + cell_priors * curvature)
         # XLA's CPU back end runs a product much faster than it runs a sum down columns.
-        by_gene = [dot(is_cell.T, term) for term in terms if term is not None]
+        ones = np.ones((1, len(cells)), means.dtype)
+        by_gene = [dot(ones, term) for term in terms if term is not None]
         by_gene += [
-            dot(moments.T, weights),
+            dot(jnp.concatenate([cells**2, variances], axis=1).T, weights),
             *_by_level(block, weights, len(genes) - cells.shape[1]),
         ]
-        by_column = dot(is_cell.T, jnp.concatenate([moments, jnp.log1p(gained)], axis=1))
-        return (variances, ridge), (by_column, jnp.concatenate(by_gene))
+        return (variances, ridge), jnp.concatenate(by_gene)
 
     shared = values.genes, noise, cell_priors, gene_moments
-    return over_blocks(mesh, visit, (data, values.cells), shared)
+    (variances, ridge), by_gene = over_blocks(mesh, visit, (data, values.cells), shared)
+    gained = jnp.log(jnp.where(variances > 0, cell_priors / variances, 1)).sum()
+    by_column = (values.cells**2).sum(axis=(0, 1)), variances.sum(axis=(0, 1))
+    return (variances, ridge), (*by_column, gained, by_gene)
 
 
-def read_assessment(
-    per_cell: Any, by_column: np.ndarray, by_gene: np.ndarray, noise: Noise
-) -> Assessment:
-    """Name the results of `assess`, once its sums are on the host."""
-    squares, uncertainty, gained = np.split(by_column[0], 3)
+def read_assessment(per_cell: Any, sums: Any, noise: Noise) -> Assessment:
+    """Bring the sums of `assess` to the host, and name its results."""
+    squares, uncertainty, gained, by_gene = (np.asarray(part, np.float64) for part in sums)
     n_terms = likelihood.count_terms(noise)
     terms, curvature, ridge, levels = np.split(by_gene, n_terms + len(squares) * np.arange(3))
     return Assessment(
@@ -137,7 +135,7 @@ def read_assessment(
         per_cell[1],
         squares,
         uncertainty,
-        gained.sum(),
+        gained,
         np.concatenate([curvature, levels]),
         np.concatenate([ridge, np.zeros_like(levels)]),
     )

@@ -9,8 +9,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ..compiled import compile_for, floats
+from ..sharding import place
 from . import descent, passes
-from .descent import STEPS_PER_ROUND, Objective, Optimizer, Round
+from .descent import ADAM, STEPS_PER_ROUND, Objective, Optimizer, Round
 from .design import Rows
 from .likelihood import Noise
 from .passes import Data, Sides
@@ -60,6 +61,11 @@ def compile_programs(
         state = jax.eval_shape(optimizer.init, values)
     schedule = floats(STEPS_PER_ROUND), np.int32(0)
     descend = submit(descent.descend, (mesh, optimizer), data, objective, values, state, *schedule)
-    programs = Programs(assess, submit(optimizer.init, (), values), descend)
+
+    def zeros(_: Sides) -> Any:
+        return place(mesh, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state))
+
+    # Adam's state starts at zero, which spares a compilation.
+    initial_state = zeros if optimizer is ADAM else submit(optimizer.init, (), values)
     pool.shutdown(wait=False)
-    return programs
+    return Programs(assess, initial_state, descend)

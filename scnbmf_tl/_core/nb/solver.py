@@ -8,7 +8,7 @@ import numpy as np
 
 from ..checkpoint import Checkpoint
 from ..sharding import place
-from .descent import STEPS_PER_ROUND, Optimizer
+from .descent import STEPS_PER_ROUND, Optimizer, Round
 from .objective import Assessed, Point, Problem, assess, next_objective, revise
 
 # What multiplies the rate after a round that was ...
@@ -98,17 +98,18 @@ def _take_round(
         state = problem.programs.initial_state(last.point.values)
         return _Progress(last.point, state, rate * _UNDONE, True, history), last
     tol = controls.tol * min(1, _CELLS_AT_FULL_TOLERANCE / problem.n_cells)
-    settled = max(abs(gain), float(ended.remaining)) < tol * yardstick
+    settled = max(abs(gain), sum(map(float, ended.descents)) / 2) < tol * yardstick
     history = History(
         np.append(history.steps, history.n_iter),
         np.append(history.losses, trial.loss),
         history.n_iter,
         converged=settled and not now.undone,
     )
-    rate *= _UPHILL if gain < 0 else _rate_change(float(ended.persistence))
+    rate *= _UPHILL if gain < 0 else _rate_change(ended)
     return _Progress(trial.point, ended.state, rate, False, history), trial
 
 
-def _rate_change(persistence: float) -> float:
+def _rate_change(ended: Round) -> float:
     """Slow down as usual, unless most of the gradient outlasted the round."""
+    persistence = float(ended.lasting_descent) / (float(ended.first_descent) or np.inf)
     return float(np.interp(np.nan_to_num(persistence), [0.3, 0.7, 0.95], [_ORDINARY, 1, _TIMID]))
