@@ -106,7 +106,8 @@ def one_pass(data: Path, device: str, peer: bool) -> None:
     (n_cells, n_genes), n_columns = counts.shape, 21
     layout = plan_layout(n_cells, n_genes, target)
     cells, genes = (rng.random(s, "f") / 4 for s in ((n_cells, n_columns), (n_columns, n_genes)))
-    blocks = passes.load(target, layout, counts, np.zeros(n_cells), np.zeros((n_cells, 0)))
+    blocks = passes.deal(target, layout, counts, np.zeros(n_cells), np.zeros((n_cells, 0)))
+    blocks = place(target, blocks)
     values = place(target, (passes.Sides(layout.stack(cells), genes), Noise(np.ones(n_genes, "f"))))
     square = rng.random((2048, 2048) if device == "cpu" else (8192, 8192), "f")
 

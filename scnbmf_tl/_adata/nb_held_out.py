@@ -56,7 +56,7 @@ def held_out_deviances(
 
 
 def _of_genes(side: GeneSide, genes: np.ndarray) -> GeneSide:
-    arrays = ("loadings", "gene_covariates", "intercepts", "coefficients")
+    arrays = ("loadings", "gene_covariates", "intercepts", "coefficients", "means")
     return side._replace(
         **{name: getattr(side, name)[genes] for name in arrays},
         noise=Noise(side.noise.dispersions[genes]),

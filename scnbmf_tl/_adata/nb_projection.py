@@ -1,6 +1,6 @@
 """Placing all of an AnnData's cells in a negative binomial model, block by block."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from .._core.nb.design import Design
 from .._core.nb.projection import Projected, project_nb
 from .._core.nb.summary import GeneSide
 from .._core.sharding import Mesh
+from .feedback import progress_bar
 from .stream import Source, cut
 
 
@@ -25,22 +26,24 @@ def place_cells(
     design: Design,
     model: GeneSide,
     mesh: Mesh,
-    advance: Callable[[int], object],
+    progress: bool | None,
     checkpoints: Path | None = None,
 ) -> Projected:
     """Place the masked `cells` by their masked `genes`, which are the model's."""
     # Blocks are sized for reading all genes. Cut to a few, several make one launch on the device.
     at_once = min(adata.n_vars // int(genes.sum()), len(source.bounds) - 1)
-    placed = project_nb(
-        _joined_blocks(source, cells, genes, at_once),
-        library_sizes,
-        design,
-        model,
-        mesh,
-        most_cells=at_once * source.most_rows,
-        advance=advance,
-        checkpoints=checkpoints,
-    )
+    n_cells = int(cells[source.bounds[0] : source.bounds[-1]].sum())
+    with progress_bar("placing cells", progress, unit=" cells", total=n_cells) as advance:
+        placed = project_nb(
+            _joined_blocks(source, cells, genes, at_once),
+            library_sizes,
+            design,
+            model,
+            mesh,
+            most_cells=at_once * source.most_rows,
+            advance=advance,
+            checkpoints=checkpoints,
+        )
     if (failed := ~np.isfinite(placed.cells.sum(axis=1) + placed.misfit)).any():
         raise FloatingPointError(
             f"The model's means overflow for {failed.sum():,} of the cells, the first being "

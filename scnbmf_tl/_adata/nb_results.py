@@ -139,6 +139,7 @@ def read_gene_side(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneSid
         matrix("gene_covariates"),
         column("intercept"),
         matrix("coefficients"),
+        column("mean"),
         Noise(column("dispersion"), dropout),
         CellPrior(**fit.uns["cell_prior"], uncertainty=matrix("uncertainty")),
     )

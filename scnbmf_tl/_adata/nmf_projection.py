@@ -1,56 +1,50 @@
-"""Placing new cells in a stored non-negative fit."""
+"""Placing cells in a non-negative fit."""
 
-from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
 from anndata import AnnData
 
-from .._core.blocks import Matrix
 from .._core.nmf.projection import Frozen, Placed, freeze, project_cells
 from .._core.nmf.scores import winners
 from .feedback import progress_bar
-from .inputs import is_in_memory, read_column
+from .inputs import read_column
 from .nmf_results import cluster_column, labelling_factors
-from .results import Result, Slots
+from .reference import Match
+from .results import Result, Slots, StoredFit, spread
 from .stream import Source, cut
 
 _INHERITED = "params", "smoothing", "best_run", "factor_run", "factor_stability"
 
 
 def project_nmf(
+    source: Source,
     reference: AnnData,
-    key: str,
-    matrix: Matrix | Iterable[Matrix],
-    genes: np.ndarray,
-    *,
-    slots: Slots | None = None,
+    fit: StoredFit,
+    match: Match,
+    slots: Slots,
+    progress: bool | None,
 ) -> Result:
-    """Return the query's usages, and its `cluster`, `misfit` and `used` columns of `obs`.
-
-    `matrix` is finite and non-negative: query cells x the reference's used genes that the query
-    has, whole or in row blocks. `genes` are their positions among all of the reference's. Only
-    `var`, `varm` and `uns` of the reference are read, and the CPU does the work. `slots` default
-    to the reference's own.
-    """
-    entry = reference.uns[key]
-    params, stored = entry["params"], Slots(entry["method"], key, str(entry["slots"]["obsm"][0]))
-    slots, rank = slots or stored, int(params["n_comps"])
-    loadings, scales = np.asarray(reference.varm[key])[genes], None
+    """Place the cells of a scanned query in a stored fit, and lay them out as its own are."""
+    params, loadings = fit.uns["params"], fit.loadings[match.fitted]
+    rank, scales, var = int(params["n_comps"]), None, {slots.column("used"): match.used}
+    varm = {slots.key: spread(loadings, match.used)}
     if params["scale_genes"]:
-        scales = read_column(reference, "var", stored.column("scale")).to_numpy()[genes]
-        loadings = loadings / scales[:, None]
-    frozen = freeze(loadings, entry.get("smoothing"), params["loss"], scales, rank)
-    blocks = [matrix] if is_in_memory(matrix) else matrix
-    placed = _join(project_cells(block, frozen) for block in blocks)
-    leading = placed.usages[:, labelling_factors(entry)]
+        scales = read_column(reference, "var", fit.slots.column("scale")).to_numpy()[match.fitted]
+        loadings, var[slots.column("scale")] = (
+            loadings / scales[:, None],
+            spread(scales, match.used),
+        )
+    frozen = freeze(loadings, fit.uns.get("smoothing"), params["loss"], scales, rank)
+    placed = place_cells(source, match.used, frozen, progress)
+    leading = placed.usages[:, labelling_factors(fit.uns)]
     obs = {
         slots.column("cluster"): cluster_column(winners(leading)[placed.used], placed.used, rank),
         slots.column("misfit"): placed.misfit,
         slots.column("used"): placed.used,
     }
-    uns = {name: entry[name] for name in _INHERITED if name in entry}
-    return Result(slots, uns, obsm={slots.factors: placed.usages}, obs=obs)
+    uns = {name: fit.uns[name] for name in _INHERITED if name in fit.uns}
+    return Result(slots, uns, {slots.factors: placed.usages}, varm, obs, var)
 
 
 def place_cells(source: Source, genes: np.ndarray, frozen: Frozen, progress: bool | None) -> Placed:
@@ -61,8 +55,4 @@ def place_cells(source: Source, genes: np.ndarray, frozen: Frozen, progress: boo
         for _, block in source.blocks():
             parts.append(project_cells(cut(block, None, genes), frozen))
             advance(block.shape[0])
-    return _join(chain(*source.hosts.gather(parts)))
-
-
-def _join(parts: Iterable[Placed]) -> Placed:
-    return Placed(*map(np.concatenate, zip(*parts, strict=True)))
+    return Placed(*map(np.concatenate, zip(*chain(*source.hosts.gather(parts)), strict=True)))

@@ -12,7 +12,7 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 # Bounds the temporaries of a pass on the host, whatever the size of the matrix.
 ENTRIES_PER_BLOCK = 2**22
-_VALUES_PER_CAST = 2**16
+_VALUES_PER_CAST = 2**18
 
 
 def row_slices(n_rows: int, n_columns: int, entries: int = ENTRIES_PER_BLOCK) -> Iterator[slice]:
@@ -39,15 +39,18 @@ def totals(matrix: Matrix, axis: int) -> np.ndarray:
     """Sum along an axis in float64, since sums of counts overflow narrow types."""
     if isinstance(matrix, np.ndarray):
         return matrix.sum(axis=axis, dtype=np.float64)
-    # scipy's own `sum` accumulates in the matrix's type, and only casts the result.
-    if axis == 0:
-        return np.ones(matrix.shape[0]) @ matrix
-    sums = np.zeros(matrix.shape[0])
-    for rows in row_slices(matrix.shape[0], matrix.nnz // matrix.shape[0], _VALUES_PER_CAST):
+    # scipy's own `sum` accumulates in the matrix's type, and a cast of all values is slow.
+    n_rows, n_columns = matrix.shape
+    sums = np.zeros(matrix.shape[1 - axis])
+    for rows in row_slices(n_rows, matrix.nnz // max(n_rows, 1), max(_VALUES_PER_CAST, n_columns)):
         bounds = matrix.indptr[rows.start : rows.stop + 1]
-        filled = np.diff(bounds) > 0
-        values = matrix.data[bounds[0] : bounds[-1]].astype(np.float64)
-        sums[rows][filled] = np.add.reduceat(values, bounds[:-1][filled] - bounds[0])
+        held, bounds = slice(bounds[0], bounds[-1]), bounds - bounds[0]
+        values, filled = matrix.data[held].astype(np.float64), np.diff(bounds) > 0
+        if axis:
+            sums[rows][filled] = np.add.reduceat(values, bounds[:-1][filled])
+        else:
+            block = (values, matrix.indices[held], bounds)
+            sums += sparse.csc_array(block, (n_columns, len(filled))) @ np.ones(len(filled))
     return sums
 
 

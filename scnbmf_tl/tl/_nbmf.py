@@ -217,13 +217,11 @@ def nbmf(
             mesh=mesh,
         )
     _warn_of_outcome(fit, params)
-    n_cells = int(counts.cells.sum())
-    if len(counts.sampled) == n_cells:
+    if len(counts.sampled) == counts.cells.sum():
         values = spread(fit.cells, counts.cells)
     else:
-        with progress_bar("placing cells", progress, unit=" cells", total=n_cells) as advance:
-            job = counts.cells, counts.genes, counts.library_sizes, design, fit.genes
-            values = place_cells(adata, source, *job, mesh, advance, folder).cells
+        job = counts.cells, counts.genes, counts.library_sizes, design, fit.genes
+        values = place_cells(adata, source, *job, mesh, progress, folder).cells
     entry = describe_fit(fit, counts, terms, params)
     per_gene = {"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)}
     placed = Placed(values, counts.library_sizes, counts.cells)

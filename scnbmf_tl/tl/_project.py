@@ -1,6 +1,5 @@
 """Placing new cells in a fitted model."""
 
-from collections.abc import Callable, Iterator
 from copy import deepcopy
 from os import PathLike
 from typing import NamedTuple
@@ -10,15 +9,14 @@ from anndata import AnnData
 
 from .._adata.counts import read_size_factors, scan_counts, warn_of_empty
 from .._adata.design import encode
-from .._adata.feedback import progress_bar, warn
+from .._adata.feedback import warn
 from .._adata.inputs import read_column
 from .._adata.nb_projection import place_cells
 from .._adata.nb_results import Placed, nb_result, read_gene_side, read_terms
 from .._adata.nmf_projection import project_nmf
 from .._adata.reference import Match, match_genes
 from .._adata.results import Result, Slots, StoredFit, name_slots, read_fit, spread, write_results
-from .._adata.stream import Source, cut, open_source, scan
-from .._core.blocks import Matrix
+from .._adata.stream import Source, open_source, scan
 from .._core.nb.design import Design
 from .._core.sharding import Devices, Hosts, Mesh, resolve_mesh
 from ..io import read_model
@@ -31,6 +29,7 @@ class _Job(NamedTuple):
     fit: StoredFit
     match: Match
     slots: Slots
+    progress: bool | None
 
 
 def project(
@@ -92,12 +91,12 @@ def project(
     mesh = resolve_mesh(device)
     hosts = Hosts.of(mesh) if fit.slots.method == "nbmf" else None
     source = open_source(query, layer, copy=copy, hosts=hosts)
-    job = _Job(query, source, reference, fit, match_genes(query, reference, fit), slots)
-    with progress_bar("project", progress, unit=" cells", total=query.n_obs) as advance:
-        if fit.slots.method == "nbmf":
-            result = _project_nb(job, size_factor_key, check_values, mesh, advance)
-        else:
-            result = _project_nmf(job, advance)
+    match = match_genes(query, reference, fit)
+    job = _Job(query, source, reference, fit, match, slots, progress)
+    if fit.slots.method == "nbmf":
+        result = _project_nb(job, size_factor_key, check_values, mesh)
+    else:
+        result = _project_nmf(job)
     params = {name: value for name, value in fit.uns["params"].items() if name != "layer"}
     entry = {
         **result.uns,
@@ -109,35 +108,16 @@ def project(
     return write_results(query, result._replace(uns=deepcopy(entry)), copy=copy)
 
 
-def _project_nmf(job: _Job, advance: Callable[[int], object]) -> Result:
-    query, source, reference, fit, match, slots = job
+def _project_nmf(job: _Job) -> Result:
+    query, source, reference, fit, match, slots, progress = job
     remedy = "Transform the query as the reference was, so that no value is below 0."
     found = scan(query, source, match.used, np.zeros(query.n_obs, bool), if_negative=remedy)
     warn_of_empty(source.slot, 0, int((~found.cells).sum()))
-
-    def blocks() -> Iterator[Matrix]:
-        for _, block in source.blocks():
-            yield cut(block, None, match.used)
-            advance(block.shape[0])
-
-    result = project_nmf(reference, fit.slots.key, blocks(), match.fitted, slots=slots)
-    var = {slots.column("used"): match.used}
-    if fit.uns["params"]["scale_genes"]:
-        scales = read_column(reference, "var", fit.slots.column("scale")).to_numpy()
-        var[slots.column("scale")] = spread(scales[match.fitted], match.used)
-    return result._replace(
-        var=var, varm={slots.key: spread(fit.loadings[match.fitted], match.used)}
-    )
+    return project_nmf(source, reference, fit, match, slots, progress)
 
 
-def _project_nb(
-    job: _Job,
-    size_factor_key: str | None,
-    check_values: bool,
-    mesh: Mesh,
-    advance: Callable[[int], object],
-) -> Result:
-    query, source, reference, fit, match, slots = job
+def _project_nb(job: _Job, size_factor_key: str | None, check_values: bool, mesh: Mesh) -> Result:
+    query, source, reference, fit, match, slots, progress = job
     fitted_sizes = fit.uns["params"].get("size_factor_key")
     if size_factor_key is not None and fitted_sizes is None:
         raise ValueError("The reference was fitted on library sizes. Leave `size_factor_key` out.")
@@ -160,7 +140,7 @@ def _project_nb(
     _warn_of_unknown(query, fit, design)
 
     placed = place_cells(
-        query, source, found.cells, match.used, sizes, design, genes, mesh, advance
+        query, source, found.cells, match.used, sizes, design, genes, mesh, progress
     )
     per_gene = {
         "mean": spread(means[match.positions[shared]], shared),

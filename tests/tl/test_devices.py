@@ -108,7 +108,7 @@ def test_every_kernel_lowers_for_accelerators_in_full_float32(platform, monkeypa
     monkeypatch.setattr(programs, "compile_for", lower)
     mesh, fractions = resolve_mesh("cpu"), sparse.csr_array(np.eye(8, 5, dtype=np.float32) / 2)
     design = Design(np.zeros((8, 1)), np.zeros((8, 1), int), np.zeros(1, int), np.zeros((5, 0)))
-    data = passes.load(mesh, Layout(8, 2, 4), fractions, np.zeros(8), design.levels)
+    data = passes.deal(mesh, Layout(8, 2, 4), fractions, np.zeros(8), design.levels)
     started = programs.compile_programs(
         mesh, data, Rows.of(3, design), 5, optax.adam(1.0), lasso=True, zero_inflated=True
     )
@@ -116,7 +116,12 @@ def test_every_kernel_lowers_for_accelerators_in_full_float32(platform, monkeypa
         waits_for_its_lowering()
     floats = compiled.floats
     frozen = projection.Frozen(
-        floats(3, 5), floats(4, 5), Noise(floats(5), floats(5)), floats(3), floats(3, 5)
+        floats(3, 5),
+        floats(4, 5),
+        Noise(floats(5), floats(5)),
+        floats(3),
+        floats(3, 5),
+        floats(3, 3),
     )
     lower(projection.project_blocks, mesh, (mesh,), data, floats(2, 4, 2), frozen)
 

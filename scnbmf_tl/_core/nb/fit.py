@@ -72,7 +72,7 @@ def fit_nb(
     depths = library_sizes / library_sizes.mean()
     layout, rows = plan_layout(len(depths), counts.shape[1], mesh), Rows.of(model.n_comps, design)
     _check_fits(counts, layout, rows, mesh)
-    data = passes.load(mesh, layout, counts, np.log(depths), design.levels)
+    data = place(mesh, passes.deal(mesh, layout, counts, np.log(depths), design.levels))
     features = {"lasso": model.l1 > 0, "zero_inflated": model.zero_inflated}
     programs = compile_programs(mesh, data, rows, counts.shape[1], controls.optimizer, **features)
 

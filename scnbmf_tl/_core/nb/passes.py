@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from scipy import sparse
 
 from ..device_blocks import BLOCKS_AT_ONCE, CountBlocks, Layout, expand, pack_counts
-from ..sharding import over_devices, place
+from ..sharding import over_devices
 from . import likelihood
 from .likelihood import Noise
 
@@ -51,7 +51,7 @@ class Assessment(NamedTuple):
     gene_ridge: Any  # rows x genes: what the cells' uncertainty adds to the prior's
 
 
-def load(
+def deal(
     mesh: Mesh,
     layout: Layout,
     counts: sparse.csr_array,
@@ -59,13 +59,12 @@ def load(
     levels: np.ndarray,
     like: Data | None = None,
 ) -> Data:
-    """Deal cells into blocks, and put those on the devices."""
-    data = Data(
+    """Deal cells into blocks that suit the devices."""
+    return Data(
         pack_counts(counts, layout, mesh, like and like.counts),
         layout.stack(offsets[:, None].astype(np.float32), PADDING_OFFSET),
         layout.stack(levels.astype(np.int32)) if levels.size else None,
     )
-    return place(mesh, data)
 
 
 def counts_and_means(block: Data, cells: jax.Array, genes: jax.Array) -> tuple[Any, Any]:

@@ -5,8 +5,12 @@ small convex problem a cell, so each cell takes quasi-Newton steps and stops by 
 doesn't depend on the cells around it.
 """
 
+import math
+import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,9 +31,12 @@ from .likelihood import Noise
 from .passes import Data, dot
 from .summary import GeneSide
 
+_LAUNCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
 _MOST_STEPS = 200
 # A cell stops when a Newton step would gain less than half this, in log-likelihood.
-_LEAST_DESCENT = 0.03
+_LEAST_DESCENT = 0.1
+# Keeps the shared guess at a Hessian invertible when factors are collinear.
+_LEAST_INDEPENDENCE = 0.01
 
 
 class Frozen(NamedTuple):
@@ -40,6 +47,7 @@ class Frozen(NamedTuple):
     noise: Noise
     precisions: Any
     uncertainty: Any
+    coupling: Any  # the inverse of an average cell's Hessian, once that has a diagonal of ones
 
 
 class Projected(NamedTuple):
@@ -53,8 +61,11 @@ class _Search(NamedTuple):
     values: jax.Array
     slopes: jax.Array
     inverse: jax.Array  # of each cell's Hessian, as BFGS estimates it
+    direction: jax.Array
+    descent: jax.Array  # the slope along `direction`
     length: jax.Array
-    n_steps: jax.Array
+    guessing: jax.Array  # whether `slopes` are still those of the first guess
+    n_steps: Any
 
 
 def project_nb(
@@ -74,13 +85,12 @@ def project_nb(
     """
     own_mesh, results = local_mesh(mesh), []
     frozen = place(own_mesh, _freeze(genes))
-    room = plan_layout(most_cells, len(genes.intercepts), own_mesh)
-    for cells, data, known in prefetched(_load(blocks, library_sizes, design, room, own_mesh)):
-        checkpoint = checkpoints and Checkpoint.of(checkpoints, fetch((data, known, frozen)))
+    n_rows = plan_layout(most_cells, len(genes.intercepts), own_mesh).n_rows
+    for cells, layout, stacks in prefetched(_deal(blocks, library_sizes, design, n_rows, own_mesh)):
+        checkpoint = checkpoints and Checkpoint.of(checkpoints, stacks, fetch(frozen))
         found = checkpoint.load(like=0) if checkpoint else None
         if found is None:
-            program = compile_for(project_blocks, own_mesh, (own_mesh,), data, known, frozen)
-            found = room.unstack(program(data, known, frozen))[: len(cells)]
+            found = layout.unstack(_launch(own_mesh, stacks, frozen))
             if checkpoint:
                 checkpoint.save(found)
         results.append((cells, found))
@@ -95,20 +105,33 @@ def project_nb(
     return Projected(placed[:, :-1], placed[:, -1])
 
 
-def _load(
+def _deal(
     blocks: Iterable[tuple[np.ndarray, sparse.csr_array]],
     library_sizes: np.ndarray,
     design: Design,
-    room: Layout,
+    n_rows: int,
     mesh: Mesh,
-) -> Iterator[tuple[np.ndarray, Data, jax.Array]]:
-    """Put each block on the devices, with the fixed columns of its cells."""
+) -> Iterator[tuple[np.ndarray, Layout, tuple[Data, np.ndarray]]]:
+    """Deal each block into a stack of smaller ones, with the fixed columns of its cells."""
     data, levels = None, np.where(design.levels < 0, len(design.categories), design.levels)
     for cells, counts in blocks:
-        layout, offsets = room._replace(n_cells=len(cells)), np.log(library_sizes[cells])
-        data = passes.load(mesh, layout, counts, offsets, levels[cells], like=data)
+        layout = Layout(len(cells), mesh.size * math.ceil(len(cells) / n_rows / mesh.size), n_rows)
+        offsets = np.log(library_sizes[cells])
+        data = passes.deal(mesh, layout, counts, offsets, levels[cells], like=data)
         known = np.column_stack([np.ones(len(cells)), design.covariates[cells]])
-        yield cells, data, place(mesh, narrow(layout.stack(known)))
+        yield cells, layout, (data, narrow(layout.stack(known)))
+
+
+def _launch(mesh: Mesh, stacks: tuple[Data, np.ndarray], frozen: Frozen) -> np.ndarray:
+    """Run a block a device at a time. Cores do better on a block each than on sharing one."""
+    launches = [
+        jax.tree.map(itemgetter(slice(first, first + mesh.size)), stacks)
+        for first in range(0, len(stacks[1]), mesh.size)
+    ]
+    program = compile_for(project_blocks, mesh, (mesh,), *launches[0], frozen)
+    with ThreadPoolExecutor(_LAUNCHES_AT_ONCE) as pool:
+        found = pool.map(lambda launch: np.asarray(program(*launch, frozen)), launches)
+        return np.concatenate(list(found))
 
 
 def _freeze(genes: GeneSide) -> Frozen:
@@ -117,14 +140,16 @@ def _freeze(genes: GeneSide) -> Frozen:
     intercepts = genes.intercepts - prior.centre @ loadings
     coefficients = genes.coefficients.T.copy()
     coefficients[len(coefficients) - len(prior.shifts) :] -= prior.shifts @ loadings
-    frozen = Frozen(
-        np.vstack([loadings, genes.gene_covariates.T]),
-        np.vstack([intercepts, coefficients, np.zeros_like(intercepts)]),
-        genes.noise,
-        prior.precisions,
-        np.vstack([prior.uncertainty.T, 0 * genes.gene_covariates.T]),
+    free = np.vstack([loadings, genes.gene_covariates.T])
+    uncertainty = np.vstack([prior.uncertainty.T, 0 * genes.gene_covariates.T])
+    weights = genes.means / (1 + genes.noise.dispersions * genes.means)
+    hessian = (free * weights) @ free.T + np.diag(prior.precisions + uncertainty @ weights + 1e-9)
+    scales = np.sqrt(np.diag(hessian))
+    coupling = np.linalg.inv(
+        hessian / np.outer(scales, scales) + _LEAST_INDEPENDENCE * np.eye(len(free))
     )
-    return narrow(frozen)
+    fixed = np.vstack([intercepts, coefficients, np.zeros_like(intercepts)])
+    return narrow(Frozen(free, fixed, genes.noise, prior.precisions, uncertainty, coupling))
 
 
 def project_blocks(mesh: Mesh, data: Data, known: jax.Array, frozen: Frozen) -> jax.Array:
@@ -144,56 +169,73 @@ def _project_block(block: Data, known: jax.Array, frozen: Frozen) -> tuple[jax.A
         slopes = dot(likelihood.gradient(counts, means, frozen.noise), frozen.free.T)
         return slopes + (frozen.precisions + ridge) * values
 
-    def newton(search: _Search) -> tuple[jax.Array, jax.Array]:
-        direction = -(search.inverse * search.slopes[:, None]).sum(axis=2)
-        return direction, -(direction * search.slopes).sum(axis=1, keepdims=True)
-
     def step(search: _Search) -> _Search:
-        direction, descent = newton(search)
-        move = search.length * direction
+        move = search.length * search.direction
         slopes = slopes_at(search.values + move)
         # On a convex function, a step is good unless it climbs out more steeply than it went in.
-        ascent = (direction * slopes).sum(axis=1, keepdims=True)
-        accept = (ascent < descent) & (descent > _LEAST_DESCENT)
-        inverse = _bfgs(search.inverse, move, slopes - search.slopes, accept)
+        # A guess may not lead downhill at all, and so passes once it is short enough.
+        climb = _inner(move, slopes)
+        allowed = search.descent * jnp.where(search.guessing, 1, search.length)
+        accept = _is_moving(search) & (climb <= allowed)
+        inverse = _bfgs(search.inverse, move, slopes - search.slopes, accept & ~search.guessing)
+        slopes = jnp.where(accept, slopes, search.slopes)
         return _Search(
             jnp.where(accept, search.values + move, search.values),
-            jnp.where(accept, slopes, search.slopes),
+            slopes,
             inverse,
+            *_newton(inverse, slopes),
             jnp.where(accept, jnp.minimum(2 * search.length, 1), search.length / 3),
+            search.guessing & ~accept,
             search.n_steps + 1,
         )
 
     def unfinished(search: _Search) -> jax.Array:
-        return (newton(search)[1] > _LEAST_DESCENT).any() & (search.n_steps < _MOST_STEPS)
+        return _is_moving(search).any() & (search.n_steps < _MOST_STEPS)
 
-    first = likelihood.gradient(counts, start, frozen.noise)
-    # A count far above its mean is given the curvature that it will have once the mean has risen.
-    weights = jnp.maximum(likelihood.information(start, frozen.noise), jnp.abs(first) / 2)
-    curvature = frozen.precisions + dot(weights, (frozen.free**2 + frozen.uncertainty).T) + 1e-9
-    inverse = jnp.eye(curvature.shape[1]) / curvature[:, None]
-    search = _Search(
-        0 * curvature,
-        dot(first, frozen.free.T),
-        inverse,
-        jnp.ones_like(block.offsets),
-        jnp.int32(0),
-    )
-    search = jax.lax.while_loop(unfinished, step, search)
+    search = jax.lax.while_loop(unfinished, step, _guess(counts, start, frozen))
 
     weights, terms = likelihood.assess(counts, means_at(search.values), frozen.noise)
-    ones = jnp.ones((counts.shape[1], 1))
     usual = weights * jnp.log1p(0.5 / (weights + 1e-30))
-    penalty = dot(search.values**2, frozen.precisions[:, None]) / 2
-    misfit = (dot(terms.misfit, ones) + penalty) / dot(usual, ones)
-    return jnp.concatenate([search.values, misfit], axis=1), ()
+    penalty = dot(search.values**2, frozen.precisions) / 2
+    misfit = (terms.misfit.sum(axis=1) + penalty) / usual.sum(axis=1)
+    return jnp.column_stack([search.values, misfit]), ()
+
+
+def _guess(counts: jax.Array, means: jax.Array, frozen: Frozen) -> _Search:
+    """Aim first for a regression of log ratios, which unlike a Newton step has the right size."""
+    weights = likelihood.information((counts + means) / 2, frozen.noise)
+    slopes = dot(weights * jnp.log((means + 1) / (counts + 1)), frozen.free.T)
+    curvature = frozen.precisions + dot(weights, (frozen.free**2 + frozen.uncertainty).T)
+    scales = jax.lax.rsqrt(curvature + 1e-9)
+    inverse = frozen.coupling * scales[:, None] * scales[:, :, None]
+    length = jnp.ones((len(counts), 1))
+    return _Search(
+        jnp.zeros_like(slopes), slopes, inverse, *_newton(inverse, slopes), length, length > 0, 0
+    )
+
+
+def _is_moving(search: _Search) -> jax.Array:
+    return search.guessing | (search.descent > _LEAST_DESCENT)
+
+
+def _newton(inverse: jax.Array, slopes: jax.Array) -> tuple[jax.Array, jax.Array]:
+    uphill = _times(inverse, slopes)
+    return -uphill, _inner(uphill, slopes)
 
 
 def _bfgs(inverse: jax.Array, move: jax.Array, change: jax.Array, accept: jax.Array) -> jax.Array:
-    curvature = (move * change).sum(axis=1, keepdims=True)
+    curvature = _inner(move, change)
     usable = accept & (curvature > 0)
     change = jnp.where(usable, change, 0)
     scaled = jnp.where(usable, move / curvature, 0)
-    bent = (inverse * change[:, None]).sum(axis=2)
-    half = (move + scaled * (bent * change).sum(axis=1, keepdims=True)) / 2 - bent
+    bent = _times(inverse, change)
+    half = (move + scaled * _inner(bent, change)) / 2 - bent
     return inverse + scaled[:, :, None] * half[:, None] + half[:, :, None] * scaled[:, None]
+
+
+def _times(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
+    return (matrices * vectors[:, None]).sum(axis=2)
+
+
+def _inner(left: jax.Array, right: jax.Array) -> jax.Array:
+    return (left * right).sum(axis=1, keepdims=True)

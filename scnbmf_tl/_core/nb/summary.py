@@ -35,6 +35,7 @@ class GeneSide(NamedTuple):
     gene_covariates: np.ndarray
     intercepts: np.ndarray
     coefficients: np.ndarray  # of the covariates, then of the levels
+    means: np.ndarray  # over cells; they only guide the search
     noise: Noise
     prior: CellPrior
 
@@ -105,6 +106,7 @@ def summarise(
         design.gene_covariates,
         final.genes[rows.intercept],
         final.genes[rows.covariates.start :].T,
+        np.exp(null_intercepts),
         point.noise,
         CellPrior(basis[:, order], centre, shifts, precisions, uncertainty),
     )
