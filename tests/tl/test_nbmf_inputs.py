@@ -81,6 +81,13 @@ def untidy(matrix):
     return result
 
 
+def mixed_indices(matrix):
+    """As anndata reads a file whose `indptr` alone is 64-bit."""
+    result = sparse.csr_matrix(matrix, dtype=np.float32)
+    result.indptr = result.indptr.astype(np.int64)
+    return result
+
+
 CONTAINERS = {
     "dense": np.ascontiguousarray,
     "fortran": np.asfortranarray,
@@ -88,6 +95,7 @@ CONTAINERS = {
     "csc_matrix": sparse.csc_matrix,
     "csc_array": sparse.csc_array,
     "untidy": untidy,
+    "mixed indices": mixed_indices,
     "int16": lambda x: x.astype(np.int16),
     "sparse uint16": lambda x: sparse.csr_matrix(x.astype(np.uint16)),
     "int64": lambda x: x.astype(np.int64),
