@@ -49,7 +49,13 @@ def read_complete(
 
 def read_groups(adata: AnnData, key: str) -> np.ndarray:
     """Return a column of `obs` as codes from 0. Numbers are taken as categories."""
-    return pd.factorize(read_complete(adata, "obs", key))[0]
+    codes, levels = pd.factorize(read_complete(adata, "obs", key))
+    if len(levels) > _MOST_LEVELS:
+        raise ValueError(
+            f"adata.obs[{key!r}] has {len(levels):,} categories, and the limit is "
+            f"{_MOST_LEVELS:,}. If it is a measurement, cut it into bins with `pd.qcut`."
+        )
+    return codes
 
 
 def is_continuous(column: pd.Series) -> bool:
@@ -100,10 +106,14 @@ def choose_cells(adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
     for name in terms["column"][terms["continuous"]]:
         values = read_column(adata, "obs", name).to_numpy(np.float64)
         wanted[[values.argmin(), values.argmax()]] = True
+    rng = np.random.default_rng([params["random_state"], 2])
     for name in terms["column"][~terms["continuous"]].unique():
-        groups = pd.Series(read_groups(adata, name))
-        is_small = np.bincount(groups, wanted)[groups] < _LEAST_CELLS_PER_LEVEL
-        wanted |= is_small & (groups.groupby(groups).cumcount() < _LEAST_CELLS_PER_LEVEL).to_numpy()
+        groups = read_groups(adata, name)
+        lacking = _LEAST_CELLS_PER_LEVEL - np.bincount(groups, wanted)[groups]
+        # At random, since a batch's first cells may all be of one type.
+        spare = rng.permutation(np.flatnonzero(~wanted & (lacking > 0)))
+        places = pd.Series(spare).groupby(groups[spare]).cumcount().to_numpy()
+        wanted[spare[places < lacking[spare]]] = True
     return wanted
 
 
@@ -191,5 +201,10 @@ def _spread(values: np.ndarray, slot: str) -> float:
 
 def _label(value: object) -> str:
     """Spell a level, so that the codes 1, 1.0 and "1" are the same batch."""
-    is_whole = isinstance(value, float | np.floating) and value.is_integer()
-    return str(int(value) if is_whole else value)  # type: ignore[call-overload]
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    if value.is_integer():
+        return str(int(value))
+    # pandas hands out a float32 0.1 now as it is, and now widened to 0.10000000149.
+    narrow = np.float32(value)
+    return str(narrow if float(narrow) == float(value) else value)

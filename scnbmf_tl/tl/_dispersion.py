@@ -38,7 +38,8 @@ def dispersion(
         rare genes. `"tagwise"` is edgeR's weighted likelihood estimate. `"trended"` depends only
         on a gene's abundance, and `"common"` is one value for all genes.
     groupby
-        A column of `obs`, such as cell types. Differences between its groups don't count as noise.
+        A column of `obs` with at most 2,000 groups, such as cell types. Differences between them
+        don't count as noise.
     layer
         The layer with the counts, if they aren't in `X`.
     mask_var
@@ -70,22 +71,26 @@ def dispersion(
     """
     check_choice("method", method, METHODS)
     slots = name_slots("dispersion", "nb_dispersion" if key_added is None else key_added)
-    counts = read_counts(
-        adata,
-        open_source(adata, layer, copy=copy),
-        mask_var=mask_var,
-        size_factor_key=size_factor_key,
-        check_values=check_values,
-        wanted=choose_sample(adata.n_obs, MAX_CELLS, seed=0),
-    )
-    groups = None if groupby is None else read_groups(adata, groupby)[counts.sampled]
+    source = open_source(adata, layer, copy=copy)
+    groups = None if groupby is None else read_groups(adata, groupby)
     if groups is not None and np.bincount(groups).max() == 1:
         raise ValueError(
             f"adata.obs[{groupby!r}] puts every cell in a group of its own, which leaves no "
             "variation to measure. Pass a column of categories as `groupby`."
         )
+    counts = read_counts(
+        adata,
+        source,
+        mask_var=mask_var,
+        size_factor_key=size_factor_key,
+        check_values=check_values,
+        wanted=choose_sample(adata.n_obs, MAX_CELLS, seed=0),
+    )
     found = estimate_dispersion(
-        counts.matrix, counts.library_sizes[counts.sampled], method=method, groups=groups
+        counts.matrix,
+        counts.library_sizes[counts.sampled],
+        method=method,
+        groups=None if groups is None else groups[counts.sampled],
     )
     params = {
         "method": method,
