@@ -1,8 +1,11 @@
-"""Checks on the scalar arguments of public calls."""
+"""Checks on the scalar arguments of public calls, and the defaults that calls share."""
 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+
+NB_MAX_ITER, NB_TOL = 500, 0.02
+NMF_MAX_ITER, NMF_TOL = 2000, 2e-4
 
 
 def check_integer(name: str, value: object, *, least: int) -> int:

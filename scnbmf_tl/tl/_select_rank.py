@@ -8,7 +8,15 @@ import pandas as pd
 from anndata import AnnData
 from sklearn.exceptions import ConvergenceWarning
 
-from .._adata.arguments import check_choice, check_integer, check_number
+from .._adata.arguments import (
+    NB_MAX_ITER,
+    NB_TOL,
+    NMF_MAX_ITER,
+    NMF_TOL,
+    check_choice,
+    check_integer,
+    check_number,
+)
 from .._adata.counts import read_counts
 from .._adata.design import as_names, check_independent, choose_cells, encode, find_terms
 from .._adata.feedback import progress_bar, warn
@@ -25,10 +33,12 @@ from .._core.nb.solver import Controls
 from .._core.nmf.ranks import held_out_errors
 from .._core.nmf.updates import Loss
 from .._core.sharding import Devices, Hosts, resolve_mesh
-from ._nbmf import nbmf
-from ._nmf import nmf
 
 _LEAST_HELD_OUT = 4
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "nbmf": {"max_iter": NB_MAX_ITER, "tol": NB_TOL},
+    "nmf": {"max_iter": NMF_MAX_ITER, "tol": NMF_TOL, "loss": "frobenius", "scale_genes": True},
+}
 
 
 class _Errors(NamedTuple):
@@ -109,11 +119,10 @@ def select_rank(
     other = "nmf" if method == "nbmf" else "nbmf"
     if stray := [name for name, value in own[other].items() if value]:
         raise ValueError(f"`{stray[0]}` belongs to `method={other!r}`. Pass that, or leave it out.")
-    call = nbmf if method == "nbmf" else nmf
-    defaults = (call.__kwdefaults__ or {}) | {"scale_genes": True}
     given = own[method] | {"max_iter": max_iter, "tol": tol}
     params: dict[str, Any] = {
-        name: defaults[name] if value is None else value for name, value in given.items()
+        name: _DEFAULTS[method].get(name) if value is None else value
+        for name, value in given.items()
     }
     listed = ranks if isinstance(ranks, Iterable) else [ranks]
     params |= {
@@ -167,9 +176,12 @@ def _nbmf_errors(
     )
     terms = find_terms(adata, params["batch_key"], params["covariate_keys"], counts.cells)
     design = encode(adata, terms, np.zeros((0, 0))).of_cells(counts.sampled)
-    held, train, test = _split(counts.matrix, design.levels, params)
+    check_independent(design, terms)
+    # The fit keeps each covariate's extremes as it keeps each level, so nothing is extrapolated.
+    values = design.covariates
+    levels = np.hstack([design.levels, values == values.min(axis=0), values == values.max(axis=0)])
+    held, train, test = _split(counts.matrix, levels, params)
     design = design._replace(gene_covariates=np.zeros((train.shape[1], 0)))
-    check_independent(design.of_cells(~held), terms)
     sizes = counts.library_sizes[counts.sampled]
     with progress_bar("select_rank", progress, unit=" ranks", total=len(ranks)) as advance:
         controls = Controls(
