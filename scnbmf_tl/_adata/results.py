@@ -1,7 +1,9 @@
 """Where results go, and how they are written and found again.
 
 A result's `uns` entry lists the slots that it wrote. That is how a later call under the same key
-clears them, and how readers find them whatever the key.
+clears them, and how readers find them whatever the key. Slots made from a result
+afterwards, such as the command line's clusters, are listed as `derived`: they are cleared with it,
+but nothing needs them.
 """
 
 from collections.abc import Collection, Mapping
@@ -72,7 +74,7 @@ def spread(values: np.ndarray, used: np.ndarray, fill: float = 0) -> np.ndarray:
 def write_results(adata: AnnData, *results: Result, copy: bool) -> AnnData | None:
     """Store results, dropping whatever earlier ones under the same keys wrote."""
     target = adata.copy() if copy else adata
-    entries = {key: _in_memory(target.uns[key]) for key in target.uns if _is_result(target, key)}
+    entries = _entries(target)
     replaced = [entries.pop(result.slots.key, {}) for result in results]
     for result in results:
         _check_unclaimed(result, entries)
@@ -81,14 +83,14 @@ def write_results(adata: AnnData, *results: Result, copy: bool) -> AnnData | Non
         for axis in _AXES:
             for name, value in getattr(result, axis).items():
                 getattr(target, axis)[name] = value
-        for axis, names in earlier.get("slots", {}).items():
+        for axis, names in _listed(earlier):
             for name in set(names) - set(getattr(result, axis)):
                 if name in _names(target, axis):
                     del getattr(target, axis)[name]
         written = {axis: list(getattr(result, axis)) for axis in _AXES if getattr(result, axis)}
         target.uns[result.slots.key] = {
             "n_genes": target.n_vars,  # by which a projection notices a later subset
-            **result.uns,
+            **{name: value for name, value in result.uns.items() if name != "derived"},
             "method": result.slots.method,
             "format_version": FORMAT_VERSION,
             "slots": written,
@@ -132,6 +134,20 @@ def read_fit(adata: AnnData, key: str, methods: Collection[str]) -> StoredFit:
     used = read_column(adata, "var", slots.column("used"))
     factors, loadings = np.asarray(adata.obsm[slots.factors]), np.asarray(adata.varm[key])
     return StoredFit(slots, entry, factors, loadings, used.to_numpy(dtype=bool))
+
+
+def result_columns(adata: AnnData) -> set[str]:
+    """Name the columns of `obs` that belong to results, and so are none of the user's."""
+    listed = (pair for entry in _entries(adata).values() for pair in _listed(entry))
+    return {str(name) for axis, names in listed if axis == "obs" for name in names}
+
+
+def _entries(adata: AnnData) -> dict[str, Any]:
+    return {key: _in_memory(adata.uns[key]) for key in adata.uns if _is_result(adata, key)}
+
+
+def _listed(entry: Mapping[str, Any]) -> list[tuple[str, Collection[str]]]:
+    return [*entry.get("slots", {}).items(), *entry.get("derived", {}).items()]
 
 
 def _check_unclaimed(result: Result, others: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """Denoised expression from a negative binomial fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -9,11 +9,10 @@ from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_number
 from .._adata.design import as_names
+from .._adata.factors import fitted_blocks, used_cells
 from .._adata.nb_results import StoredNB, read_nb_fit
 from .._adata.results import read_fit
-from .._adata.stream import open_source
-from .._core.blocks import as_sparse, row_slices
-from .._core.count_check import find_transformation
+from .._core.blocks import Matrix, as_sparse, row_slices
 from .._core.memory import check_memory
 
 
@@ -54,7 +53,7 @@ def expression(
     """
     check_choice("kind", kind, ("mean", "pearson"))
     fit = read_fit(adata, key, ["nbmf"])
-    positions = _find_genes(adata, genes, fit.used)
+    cells, positions = used_cells(adata, fit), _find_genes(adata, genes, fit.used)
     job = f"A table of {adata.n_obs:,} cells x {len(positions):,} genes"
     check_memory(4 * adata.n_obs * len(positions), job, "Name fewer `genes`.")
     model = read_nb_fit(adata, fit, positions, covariates=covariates)
@@ -68,9 +67,8 @@ def expression(
     for rows in row_slices(*table.shape):
         table[rows] = model.means(rows)
     if kind == "pearson":
-        layer = fit.uns["params"].get("layer") if layer is None else layer
-        _to_residuals(table, adata, layer, positions, model, fit.uns["params"]["check_values"])
-    table[~model.cells.used] = 0
+        _to_residuals(table, fitted_blocks(adata, fit, layer), positions, model)
+    table[~cells] = 0
     return pd.DataFrame(table, adata.obs_names, adata.var_names[positions], copy=False)
 
 
@@ -89,18 +87,13 @@ def _find_genes(adata: AnnData, genes: str | Sequence[str] | None, used: np.ndar
 
 def _to_residuals(
     means: np.ndarray,
-    adata: AnnData,
-    layer: str | None,
+    blocks: Iterable[tuple[slice, Matrix]],
     positions: np.ndarray,
     model: StoredNB,
-    check_values: bool,
 ) -> None:
     dispersions, dropout = model.genes.noise
     dropout = 0 if dropout is None else dropout
-    source = open_source(adata, layer, writes=False)
-    for rows, block in source.blocks():
-        if not block.min() >= 0 or (check_values and find_transformation(block)):
-            raise ValueError(f"{source.slot} no longer holds counts. Pass the counts' `layer`.")
+    for rows, block in blocks:
         counts, own = as_sparse(block[:, positions]), means[rows]
         for piece in row_slices(*own.shape):
             expected = (1 - dropout) * own[piece]

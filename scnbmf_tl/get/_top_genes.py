@@ -1,6 +1,5 @@
 """The genes that mark each factor."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -8,12 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_integer
-from .._adata.factors import comparable_factors, read_any_fit
-from .._adata.inputs import find_bad_values, refuse_bad_values
+from .._adata.factors import comparable_factors, fitted_blocks, read_any_fit
 from .._adata.nmf_results import fitted_loadings
 from .._adata.results import StoredFit
-from .._adata.stream import open_source
-from .._core.blocks import Matrix
 from .._core.gene_regression import regress_genes
 from .._core.nmf.scores import specificity
 
@@ -25,6 +21,7 @@ def top_genes(
     n_genes: int = 10,
     direction: Literal["up", "down", "both"] = "up",
     by: Literal["specificity", "loading", "regression"] | None = None,
+    layer: str | None = None,
 ) -> pd.DataFrame:
     """List the genes that mark each factor of a stored fit.
 
@@ -45,10 +42,13 @@ def top_genes(
         "loading" ranks by the loading itself, and is the default for nbmf. "regression" also
         scores the genes that the fit left out: it reads the fit's layer, and regresses each gene's
         standardised expression on the factors.
+    layer
+        For a regression: where the fitted values are now, if they have been moved since the fit.
 
     Returns
     -------
-    Gene names, best first, with one column for each factor: 0, 1, and so on.
+    Gene names, best first, with one column for each factor: 0, 1, and so on. A gene whose weight
+    is exactly zero, as many are under `l1`, marks nothing: its place holds "".
     """
     n_genes = check_integer("n_genes", n_genes, least=1)
     check_choice("direction", direction, ("up", "down", "both"))
@@ -62,14 +62,17 @@ def top_genes(
             "has no meaning. Leave it out."
         )
     if by == "regression":
-        scores, scored = _regression(adata, fit)
+        scores, scored = _regression(adata, fit, layer)
     elif signed or by == "loading":
         scores, scored = fit.loadings[fit.used], fit.used
     else:
         scores, scored = _specificity(adata, fit), fit.used
     descending = {"up": -scores, "down": scores, "both": -np.abs(scores)}[direction]
     best = np.argsort(descending, axis=0, kind="stable")[:n_genes]
-    return pd.DataFrame(adata.var_names.to_numpy()[scored][best]).rename_axis(columns="factor")
+    names = adata.var_names.to_numpy()[scored][best]
+    weights = scores if by == "regression" else fit.loadings[scored]
+    names[np.take_along_axis(weights, best, axis=0) == 0] = ""
+    return pd.DataFrame(names).rename_axis(columns="factor")
 
 
 def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
@@ -78,20 +81,12 @@ def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
     return np.hstack([specificity(run) for run in runs])
 
 
-def _regression(adata: AnnData, fit: StoredFit) -> tuple[np.ndarray, np.ndarray]:
+def _regression(adata: AnnData, fit: StoredFit, layer: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Return the scores of the genes that vary, and which those are."""
     factors, cells = comparable_factors(adata, fit)
-    source = open_source(adata, fit.uns["params"].get("layer"))
-
-    def blocks() -> Iterator[Matrix]:
-        for rows, block in source.blocks():
-            faults = find_bad_values(adata, block, rows.start, allow_negative=False)
-            remedy = "`by='regression'` needs the values that were fitted. Leave `by` out."
-            refuse_bad_values(faults, source.slot, remedy)
-            yield block
-
+    blocks = (block for _, block in fitted_blocks(adata, fit, layer))
     scores = regress_genes(
-        blocks(), factors, cells, n_runs=_n_runs(fit), log=fit.slots.method == "nbmf"
+        blocks, factors, cells, n_runs=_n_runs(fit), log=fit.slots.method == "nbmf"
     )
     varies = np.isfinite(scores).all(axis=1)
     return scores[varies], varies

@@ -10,11 +10,11 @@ import pandas as pd
 from anndata import AnnData
 from anndata.io import read_elem
 
+from .._adata.factors import FIT_METHODS
 from .._adata.inputs import read_column
 from .._adata.reference import check_whole
 from .._adata.results import read_entry, stored_keys
 
-_METHODS = ("nbmf", "nmf", "nsnmf")
 _ELEMENTS = ("obs", "var", "obsm", "varm", "uns")
 
 
@@ -30,12 +30,15 @@ def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = 
     key
         The fit to save. By default all of them.
     """
-    keys = (stored_keys(adata, _METHODS) or ["nbmf"]) if key is None else [key]
+    path = Path(path).expanduser()
+    if path.is_dir() or not path.parent.is_dir():
+        raise FileNotFoundError(f"`path` must name a file in a folder that exists, not '{path}'.")
+    keys = (stored_keys(adata, FIT_METHODS) or ["nbmf"]) if key is None else [key]
     model = AnnData(
         obs=pd.DataFrame(index=adata.obs_names[:0]), var=pd.DataFrame(index=adata.var_names)
     )
     for name in keys:
-        model.uns[name] = entry = dict(read_entry(adata, name, _METHODS))
+        model.uns[name] = entry = dict(read_entry(adata, name, FIT_METHODS))
         check_whole(adata, name, entry)
         for slot in entry["slots"]["obs"]:
             model.obs[slot] = read_column(adata, "obs", slot)[:0]
@@ -45,7 +48,6 @@ def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = 
             model.obsm[slot] = np.asarray(adata.obsm[slot][:0])
         for slot in entry["slots"]["varm"]:
             model.varm[slot] = np.asarray(adata.varm[slot])
-    path = Path(path)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".scnbmf-") as folder:
         model.write_h5ad(Path(folder) / "model.h5ad")
         (Path(folder) / "model.h5ad").replace(path)
@@ -54,7 +56,7 @@ def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = 
 def read_model(path: str | PathLike[str]) -> AnnData:
     """Read a file from `write_model`, or the fits in any .h5ad file, for `tl.project`."""
     try:
-        with h5py.File(path) as file:
+        with h5py.File(Path(path).expanduser()) as file:
             # Not `read_h5ad`, which loads the layers even in backed mode.
             model = AnnData(**{name: read_elem(file[name]) for name in _ELEMENTS})
     except FileNotFoundError:
@@ -63,6 +65,6 @@ def read_model(path: str | PathLike[str]) -> AnnData:
         raise ValueError(
             f"{str(path)!r} is not a whole .h5ad file. Save the model again with `io.write_model`."
         ) from error
-    if not stored_keys(model, _METHODS):
+    if not stored_keys(model, FIT_METHODS):
         raise ValueError(f"{str(path)!r} holds no fit. Save one with `scnbmf_tl.io.write_model`.")
     return model

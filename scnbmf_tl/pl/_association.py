@@ -1,6 +1,6 @@
 """Which factors follow depth, batch or any other column of `obs`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 from .._adata.design import as_names, is_continuous
 from .._adata.factors import comparable_factors, read_any_fit
 from .._adata.inputs import read_column
+from .._adata.results import StoredFit, result_columns
 from .._adata.stream import choose_sample
 from ._figure import Drawn, finish
 from ._grid import MOST_ROWS, share_grid
@@ -32,6 +33,10 @@ def factor_association(
     For categories this is the share between groups, and for numbers the squared rank correlation.
     Both are adjusted for what chance would give. Usages are first divided by each cell's total.
 
+    A non-negative fit knows only its own total for each cell, over the genes that it used. Unless
+    that equals the depth, the first row is called "fitted total". For the depth itself, run
+    `sc.pp.calculate_qc_metrics` on the counts, which adds `total_counts` to the columns.
+
     Parameters
     ----------
     adata, key
@@ -47,12 +52,8 @@ def factor_association(
     fit = read_any_fit(adata, key)
     factors, used = comparable_factors(adata, fit)
     cells = np.flatnonzero(used)[choose_sample(int(used.sum()), _MOST_CELLS, seed=0)]
-    if fit.slots.method == "nbmf":
-        depth = read_column(adata, "obs", fit.slots.column("offset"))
-    else:
-        depth = pd.Series(fit.factors @ fit.loadings.sum(axis=0))
     names = _users_columns(adata) if columns is None else as_names("columns", columns)
-    variables = [("depth", depth), *((name, read_column(adata, "obs", name)) for name in names)]
+    variables = [_depth(adata, fit), *((name, read_column(adata, "obs", name)) for name in names)]
     factors = factors[cells].astype(np.float64)
     ranks = rankdata(factors, axis=0)
     rows = [(name, _explained(values.iloc[cells], factors, ranks)) for name, values in variables]
@@ -66,9 +67,19 @@ def factor_association(
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)
 
 
+def _depth(adata: AnnData, fit: StoredFit) -> tuple[str, pd.Series]:
+    """Return what the fit knows of each cell's depth, under a name that claims no more."""
+    if fit.slots.method == "nbmf":
+        return "depth", read_column(adata, "obs", fit.slots.column("offset"))
+    # Only a KL fit reproduces each cell's total, and only over the genes that it used.
+    params, has_all_genes = fit.uns["params"], fit.used.sum() == fit.uns["n_genes"]
+    is_exact = has_all_genes and params["loss"] == "kl" and not params["scale_genes"]
+    totals = pd.Series(fit.factors @ fit.loadings.sum(axis=0))
+    return "depth" if is_exact else "fitted total", totals
+
+
 def _users_columns(adata: AnnData) -> list[str]:
-    results = (e for e in adata.uns.values() if isinstance(e, Mapping) and "format_version" in e)
-    written = {name for entry in results for name in entry.get("slots", {}).get("obs", ())}
+    written = result_columns(adata)
     return [name for name in adata.obs.columns if name not in written]
 
 

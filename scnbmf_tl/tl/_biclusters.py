@@ -6,6 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_number
+from .._adata.factors import used_cells
 from .._adata.feedback import warn
 from .._adata.nmf_results import METHODS, Members, fitted_loadings, with_biclusters
 from .._adata.results import read_fit, spread, write_results
@@ -66,6 +67,7 @@ def biclusters(
         if value is not None
     }
     fit = read_fit(adata, key, METHODS)
+    used_cells(adata, fit)  # refuses a saved model
     rank = fit.uns["params"]["n_comps"]
     if rank == 1 and rule == "kim_park" and gene_threshold is None:
         raise ValueError(

@@ -63,3 +63,16 @@ def test_the_key_is_the_only_fit_or_nbmf(adata):
         get.top_genes(adata)
     store_signed_fit(adata)
     assert get.top_genes(adata).equals(get.top_genes(adata, "nbmf"))
+
+
+def test_a_gene_with_no_loading_marks_nothing(adata):
+    store_signed_fit(adata)
+    assert get.top_genes(adata, n_genes=4)[0].tolist() == ["RPL1", "RPL0", "", ""]
+
+
+def test_a_regression_needs_the_counts_that_were_fitted(fitted):
+    expected = get.top_genes(fitted, by="regression")
+    fitted.layers["counts"], fitted.X = fitted.X, fitted.X.log1p()
+    with pytest.raises(ValueError, match="no longer holds counts"):
+        get.top_genes(fitted, by="regression")
+    assert get.top_genes(fitted, by="regression", layer="counts").equals(expected)

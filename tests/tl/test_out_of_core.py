@@ -46,11 +46,13 @@ def test_every_call_gives_what_it_gives_in_memory(on_disk):
         snb.pp.deviant_genes(data, 150, batch_key="batch")
         snb.tl.dispersion(data, groupby="batch")
         snb.tl.nbmf(data, 4, batch_key="batch")
-        snb.tl.nbmf(data, 4, batch_key="batch")
+        snb.tl.select_rank(data, [2, 4, 6], batch_key="batch")
         snb.tl.project(data, adata, key_added="placed")
     for column in ("deviance", "nb_dispersion"):
         np.testing.assert_allclose(stored.var[column], adata.var[column], rtol=1e-6)
     np.testing.assert_allclose(stored.obsm["X_nbmf"], adata.obsm["X_nbmf"], atol=1e-4)
+    summaries = (data.uns["select_rank"]["summary"] for data in (stored, adata))
+    np.testing.assert_allclose(*summaries, rtol=1e-3)
     np.testing.assert_allclose(stored.obsm["placed"], adata.obsm["placed"], atol=2e-3)
     residuals = (snb.get.expression(data, kind="pearson") for data in (stored, adata))
     np.testing.assert_allclose(*residuals, atol=1e-2)
@@ -165,6 +167,11 @@ def test_a_fit_that_was_saved_is_read_and_replaced_on_disk(counts, on_disk, tmp_
     assert snb.get.top_genes(stored).equals(snb.get.top_genes(fitted))
     for plot in (snb.pl.convergence, snb.pl.dispersion, snb.pl.zero_fraction, snb.pl.loadings):
         plot(stored, return_fig=True).canvas.draw()
+    for part, expected in ((stored, fitted), (stored[10:200], fitted[10:200])):
+        tables = [snb.get.top_genes(data, by="regression") for data in (part, expected)]
+        assert tables[0].equals(tables[1])
+    rows = snb.pl.factor_association(stored, show=False).get_yticklabels()
+    assert {row.get_text() for row in rows} == {"depth", "cell_type", "true_offset", "batch"}
     snb.io.write_model(stored, tmp_path / "model.h5ad")
     snb.tl.project(counts, tmp_path / "model.h5ad")
     np.testing.assert_allclose(counts.obsm["X_nbmf"], fitted.obsm["X_nbmf"], atol=0.1)
