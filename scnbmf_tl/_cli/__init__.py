@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .messages import describe_error, say, spoken_warnings
 from .parser import parse
 
-_BAD_INPUT = (ValueError, KeyError, TypeError, OSError, MemoryError)
+_BAD_INPUT = (ValueError, KeyError, TypeError, OSError, MemoryError, FloatingPointError)
 _INTERRUPTED = 130
 
 

@@ -12,7 +12,7 @@ _FEWEST_UMAP_CELLS = 10
 
 
 def cluster_cells(adata: AnnData, key: str, *, resolution: float, umap: bool, seed: int) -> None:
-    """Write `obs[f"{key}_cluster"]` and `obsm[f"X_{key}_umap"]`, and touch nothing else.
+    """Write `obs[f"{key}_cluster"]` and `obsm[f"X_{key}_umap"]`, which a later fit clears.
 
     With many cells the graph is of a random sample. The others join their neighbours' cluster,
     and have no place in the UMAP.
@@ -33,10 +33,11 @@ def cluster_cells(adata: AnnData, key: str, *, resolution: float, umap: bool, se
         codes[others] = voters.predict(factors[others])
     labels = pd.Index([str(code) for code in range(codes.max() + 1)])
     adata.obs[f"{key}_cluster"] = pd.Categorical.from_codes(codes, labels)
+    derived = adata.uns[key]["derived"] = {"obs": [f"{key}_cluster"]}
 
-    adata.obsm.pop(f"X_{key}_umap", None)  # an earlier run's, of other factors
     if umap and "leiden" in graph.obs and len(sampled) >= _FEWEST_UMAP_CELLS:
         sc.tl.umap(graph, random_state=seed)
         points = np.full((adata.n_obs, 2), np.nan, np.float32)
         points[sampled] = graph.obsm["X_umap"]
         adata.obsm[f"X_{key}_umap"] = points
+        derived["obsm"] = [f"X_{key}_umap"]

@@ -1,9 +1,8 @@
 """What each command does."""
 
-import inspect
 import math
 import webbrowser
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +22,13 @@ from .tables import Tables, fit_tables, survey_tables, write_tables
 
 _N_COMPS = 20
 _N_TOP_GENES = 2000
+# The fit's keywords that the steps before it take too.
+_FOR_GENES = ("layer", "batch_key", "check_values")
+_FOR_RANK = (
+    *_FOR_GENES,
+    *("mask_var", "size_factor_key", "covariate_keys", "loss", "scale_genes"),
+    *("max_iter", "tol", "max_cells", "random_state", "device", "progress"),
+)
 
 
 class _Outcome(NamedTuple):
@@ -36,6 +42,10 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
     folder, overwrite = own["output"].expanduser(), own.get("overwrite", False)
     inputs = [Path(own["input"]), request.fit.get("reference", Path())]
     check_folder(folder, overwrite=overwrite, inputs=[path.expanduser() for path in inputs])
+    if "checkpoint" in request.fit and request.fit["checkpoint"].is_file():
+        raise NotADirectoryError(
+            f"`--checkpoint` takes a folder, and {request.fit['checkpoint']} is a file."
+        )
     if not 0 <= own.get("resolution", 1) < math.inf:
         raise ValueError("`--resolution` must be a finite number of at least 0.")
     for name, share in request.biclusters.items():
@@ -80,10 +90,8 @@ def _write(
     write_h5ad(adata, folder / "results.h5ad")
 
 
-def _shared(keywords: Mapping[str, Any], call: Callable[..., Any]) -> dict[str, Any]:
-    """Pick the fit's keywords that a call before it takes too."""
-    taken = inspect.signature(call).parameters
-    return {name: value for name, value in keywords.items() if name in taken}
+def _only(keywords: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: keywords[name] for name in names if name in keywords}
 
 
 def _choose_genes(adata: AnnData, request: Request) -> dict[str, Any]:
@@ -94,9 +102,9 @@ def _choose_genes(adata: AnnData, request: Request) -> dict[str, Any]:
     is_marked = "highly_variable" in adata.var
     by_default = request.command == "nbmf" and not is_marked and adata.n_vars > _N_TOP_GENES
     if "n_top_genes" in own or by_default:
-        shared = _shared(keywords, pp.deviant_genes)
-        pp.deviant_genes(adata, own.get("n_top_genes", _N_TOP_GENES), **shared)
-        print(f"Chose the {adata.var['highly_variable'].sum():,} most deviant genes.", flush=True)
+        pp.deviant_genes(adata, own.get("n_top_genes", _N_TOP_GENES), **_only(keywords, _FOR_GENES))
+        n_chosen, hint = adata.var["highly_variable"].sum(), "; `--all-genes` fits all" * by_default
+        print(f"Chose the {n_chosen:,} most deviant genes{hint}.", flush=True)
     elif is_marked:
         print("Using the genes marked highly_variable.", flush=True)
     return keywords
@@ -106,7 +114,7 @@ def _factorize(adata: AnnData, request: Request) -> _Outcome:
     method, keywords = request.command, _choose_genes(adata, request)
     n_comps = request.own.get("n_comps", _N_COMPS)
     if "select_rank" in request.own:
-        shared = _shared(keywords | {"method": method}, tl.select_rank)
+        shared: dict[str, Any] = _only(keywords, _FOR_RANK) | {"method": method}
         tl.select_rank(adata, request.own["select_rank"], **shared)
         n_comps = adata.uns["select_rank"]["suggested_rank"]
         if n_comps is None:

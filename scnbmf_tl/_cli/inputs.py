@@ -14,7 +14,7 @@ from .. import datasets, io, pp
 from .on_disk import read_store
 from .parser import Request
 
-_NEED_MEMORY = ("transpose", "use_raw", "normalize", "make_nonnegative")
+_NEED_MEMORY = ("transpose", "normalize", "make_nonnegative")
 # In Cell Ranger's `outs`, or in the matrix's own folder.
 _TENX_FOLDERS = (".", "filtered_feature_bc_matrix", "outs/filtered_feature_bc_matrix")
 
@@ -28,7 +28,9 @@ def read_input(request: Request, files: ExitStack) -> AnnData:
     if own.get("use_raw"):
         if adata.raw is None:
             raise ValueError(f"{own['input']} has no raw slot. Leave `--use-raw` out.")
-        adata = adata.raw.to_adata()
+        # Not `raw.to_adata()`, which copies the matrix and so can't leave it in its file.
+        raw, cells = adata.raw, {name: getattr(adata, name) for name in ("obsm", "obsp", "uns")}
+        adata = AnnData(raw.X, adata.obs, raw.var, varm=dict(raw.varm), **cells)
     _make_names_unique(adata)
     if "subsample" in own:
         adata = _subsample(adata, own["subsample"], request.fit.get("random_state", 0))
@@ -78,8 +80,10 @@ def _read(request: Request, files: ExitStack) -> AnnData:
         with _read_as(path, "a 10x .h5 file"):
             adata = sc.read_10x_h5(path)
     elif suffix in (".h5ad", ".zarr"):
+        layer, in_memory = request.fit.get("layer"), any(name in own for name in _NEED_MEMORY)
+        fitted = "raw/X" if "use_raw" in own else "X" if layer is None else f"layers/{layer}"
         with _read_as(path, f"an AnnData in {suffix} form"):
-            adata = read_store(path, files, in_memory=any(name in own for name in _NEED_MEMORY))
+            adata = read_store(path, files, fitted, in_memory=in_memory)
     else:
         raise ValueError(f"The folder {path} is no .zarr and has no matrix.mtx. Name a file in it.")
     return adata.T if transpose else adata

@@ -169,7 +169,7 @@ NBMF = (
     option("l1", "the LASSO's weight on the loadings (default: 0)", float),
     option("ridge", "one ridge in place of the learnt shrinkage", float),
     option("learning_rate", "multiplies the first steps (default: 1)", float),
-    option("checkpoint", "a file from which a killed fit resumes", Path),
+    option("checkpoint", "a folder from which a killed fit resumes", Path, metavar="DIR"),
     _MAX_CELLS,
     *_COUNTS,
     *_FIT,

@@ -34,7 +34,7 @@ def fit_tables(adata: AnnData, key: str) -> Tables:
         )
     if "biclusters" in entry:
         yield "biclusters", get.biclusters(adata, key).set_index("factor")
-    if "factor_stability" in entry:
+    if "factor_stability" in entry and not entry.get("projected"):
         measures = {name: entry[f"factor_{name}"] for name in ("stability", "share")}
         yield "programmes", pd.DataFrame(measures).rename_axis("factor")
     if entry["params"].get("combine") == "all":

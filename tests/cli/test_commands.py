@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 import scnbmf_tl as snb
-from scnbmf_tl._cli import clusters
+from scnbmf_tl._cli import clusters, commands
 
 
 def read(name):
@@ -61,6 +61,8 @@ def test_programmes_at_a_chosen_rank(succeeds, counts):
     suggested = ad.read_h5ad("out/results.h5ad").uns["select_rank"]["suggested_rank"]
     assert read("ranks").index.tolist() == [2, 3, 4, 5]
     assert len(read("programmes")["stability"]) == read("factors").shape[1] == suggested
+    succeeds("project", "in.h5ad", "-r", "out/model.h5ad", "-o", "out/new")
+    assert_allclose(read("new/factors"), read("factors"), atol=0.03 * read("factors").max().max())
 
 
 def test_nbmf_clusters_cells_and_saves_a_model(succeeds, counts, fitted, monkeypatch):
@@ -76,6 +78,19 @@ def test_nbmf_clusters_cells_and_saves_a_model(succeeds, counts, fitted, monkeyp
     snb.tl.project(counts, fitted)
     assert_allclose(read("new/factors"), counts.obsm["X_nbmf"], atol=1e-2)
     assert_allclose(read("new/clusters")["misfit"], counts.obs["nbmf_misfit"], atol=1e-2)
+
+    refitted = snb.tl.nbmf(ad.read_h5ad("out/results.h5ad"), 4, copy=True)
+    assert {*refitted.obs, *refitted.obsm} == {*fitted.obs, *fitted.obsm}
+
+
+def test_nbmf_says_that_it_chose_genes_and_saves_progress(succeeds, refuses, counts, monkeypatch):
+    monkeypatch.setattr(commands, "_N_TOP_GENES", 200)
+    counts.to_df().assign(absent=0).T.to_csv("in.csv")
+    words = shlex.split("nbmf in.csv -o out -k 4 --no-umap --checkpoint")
+    assert "takes a folder" in refuses(*words, "in.csv")
+    assert "200 most deviant genes; `--all-genes` fits all" in succeeds(*words, "out/progress").out
+    assert read("loadings").index.tolist() == counts.var_names.tolist()
+    assert list(Path("out/progress").iterdir())
 
 
 def test_batch_options_reach_the_fit(succeeds):

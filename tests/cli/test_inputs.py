@@ -105,6 +105,32 @@ def test_a_large_store_stays_on_disk(succeeds, counts, fitted, monkeypatch, suff
     assert ad.read_h5ad("few/results.h5ad").n_obs == 20
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_raw_counts_stay_on_disk_too(succeeds, refuses, counts, monkeypatch, suffix):
+    counts.raw = counts.copy()
+    atlas = counts[:, :150].copy()
+    atlas.X = atlas.X.log1p()
+    atlas.layers["by_gene"] = atlas.X.tocsc()
+    getattr(atlas, f"write_{suffix}")(path := f"in.{suffix}")
+    with monkeypatch.context() as patch:
+        patch.setattr(on_disk, "MOST_LOADED_VALUES", 0)
+        patch.setattr(on_disk, "_VALUES_PER_BLOCK", 70 * 200)
+        patch.delattr(ad, f"read_{suffix}")
+        assert "`--use-raw`" in refuses("nbmf", path, "-o", "out")
+        succeeds(*NMF, path, "--use-raw")
+        succeeds("project", path, "--use-raw", "-r", "out/model.h5ad", "-o", "new")
+        succeeds("nmf", path, "-k", 2, "-o", "logs")
+        succeeds("nmf", path, "-k", 2, "-o", "few", "--subsample", 20)
+    assert_array_equal(result(), counts.to_df())
+    placed, fitted = (pd.read_csv(f"{name}/factors.csv", index_col=0) for name in ("new", "out"))
+    assert_allclose(placed, fitted, atol=0.03 * fitted.max().max())
+    written = ad.read_h5ad("logs/results.h5ad")
+    assert_array_equal(written.to_df("by_gene"), atlas.to_df())
+    assert written.raw.to_adata().to_df().equals(counts.to_df())
+    assert ad.read_h5ad("few/results.h5ad").raw.shape == (20, 200)
+
+
 def test_normalised_values_point_to_the_counts(refuses, counts):
     raw = counts.copy()
     sc.pp.normalize_total(counts)

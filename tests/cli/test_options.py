@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import scnbmf_tl as snb
-from scnbmf_tl._cli import options
+from scnbmf_tl._cli import commands, options
 from scnbmf_tl._cli.messages import respell
 from scnbmf_tl._core.nmf.transforms import NORMALIZATIONS
 
@@ -33,6 +33,15 @@ def test_options_mirror_the_python_call(group, call):
         stated = re.search(r"\(default: (\w+)\)", option.settings["help"])
         if stated and (default := parameters[option.name].default) is not None:
             assert type(default)(stated[1]) == default
+
+
+@pytest.mark.parametrize(
+    ("names", "call"),
+    [(commands._FOR_GENES, snb.pp.deviant_genes), (commands._FOR_RANK, snb.tl.select_rank)],
+)
+def test_steps_before_the_fit_get_every_option_that_they_take(names, call):
+    offered = {option.name for option in (*options.NBMF, *options.NMF, *options.GENES[1:])}
+    assert set(names) == offered & inspect.signature(call).parameters.keys()
 
 
 def test_every_normalization_is_offered():
