@@ -20,6 +20,7 @@ from scnbmf_tl._core.nb.likelihood import Noise
 from scnbmf_tl._core.sharding import resolve_mesh
 
 OPTIONS = {"batch_key": "batch", "max_cells": 251}
+NMF_OPTIONS = {"scale_genes": True, "max_cells": 251}
 WORKER = f"""
 import os, sys
 import anndata, jax, numpy
@@ -41,16 +42,21 @@ if own == dies:
 adata = anndata.read_h5ad(f"{{folder}}/counts.h5ad", backed="r")
 scnbmf_tl.tl.nbmf(adata, 4, device=jax.devices(), **{OPTIONS})
 found = dict(factors=adata.obsm["X_nbmf"], rows=rows, devices=jax.device_count())
+scnbmf_tl.tl.project(adata, adata, device=jax.devices(), key_added="placed")
+scnbmf_tl.tl.nmf(adata, 3, device=jax.devices(), **{NMF_OPTIONS})
+found.update(placed=adata.obsm["placed"], usages=adata.obsm["X_nmf"])
 numpy.savez(f"{{folder}}/{{own}}.npz", **found)
 """
 
 
 @pytest.fixture
 def single(tmp_path):
-    """A fit on one device, of a number of cells that nothing divides."""
+    """Fits on one device, of a number of cells that nothing divides."""
     adata = snb.datasets.simulate(307, 200, n_comps=4, mean_count=3.0, n_batches=2)
     adata.write_h5ad(tmp_path / "counts.h5ad")
-    return snb.tl.nbmf(adata, 4, device="cpu", copy=True, **OPTIONS).obsm["X_nbmf"]
+    snb.tl.nbmf(adata, 4, device="cpu", **OPTIONS)
+    snb.tl.nmf(adata, 3, device="cpu", **NMF_OPTIONS)
+    return adata.obsm
 
 
 def run_workers(folder, n_hosts, n_devices, dies=None):
@@ -77,7 +83,9 @@ def test_devices_and_hosts_match_one_device(single, tmp_path, n_hosts, n_devices
         with np.load(tmp_path / f"{own}.npz") as found:
             assert found["devices"] == n_hosts * n_devices
             assert set(found["rows"]) == {307 * own // n_hosts, 307 * (own + 1) // n_hosts}
-            np.testing.assert_allclose(found["factors"], single, atol=2e-3)
+            for name in ("factors", "placed"):
+                np.testing.assert_allclose(found[name], single["X_nbmf"], atol=2e-3)
+            np.testing.assert_allclose(found["usages"], single["X_nmf"], rtol=1e-3, atol=0.05)
 
 
 def test_when_a_host_dies_the_other_fails_with_a_message(single, tmp_path):
