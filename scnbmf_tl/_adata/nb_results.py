@@ -60,6 +60,7 @@ def describe_fit(
         "loss_steps": fit.history.steps,
         "n_fitted_cells": len(counts.sampled),
         "mean_total": float(counts.means.sum()),
+        "mean_size": float(counts.library_sizes[counts.cells].mean()),
         "log_likelihood": fit.quality.log_likelihood,
         "deviance": fit.quality.deviance,
         "null_deviance": fit.quality.null_deviance,

@@ -60,7 +60,10 @@ def expression(
     if library_size is not None:
         if kind == "pearson":
             raise ValueError("Residuals are at each cell's own depth. Leave `library_size` out.")
-        sizes = np.full(adata.n_obs, check_number("library_size", library_size, positive=True))
+        size = check_number("library_size", library_size, positive=True)
+        if "size_factor_key" in fit.uns["params"]:  # they have a scale of their own
+            size *= fit.uns["mean_size"] / fit.uns["mean_total"]
+        sizes = np.full(adata.n_obs, size)
         model = model._replace(cells=model.cells._replace(library_sizes=sizes))
 
     table = np.empty((adata.n_obs, len(positions)), np.float32)

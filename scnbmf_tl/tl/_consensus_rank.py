@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from sklearn.exceptions import ConvergenceWarning
 
-from .._adata.arguments import check_choice, check_integer, check_number
+from .._adata.arguments import NMF_MAX_ITER, NMF_TOL, check_choice, check_integer, check_number
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
 from .._adata.nmf_inputs import Table, describe_settings, read_settings, read_table
@@ -48,8 +48,8 @@ def consensus_rank(
     solver: Solver = "auto",
     layer: str | None = None,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
-    max_iter: int = 2000,
-    tol: float = 2e-4,
+    max_iter: int = NMF_MAX_ITER,
+    tol: float = NMF_TOL,
     random_state: int = 0,
     device: Devices = None,
     progress: bool | None = None,

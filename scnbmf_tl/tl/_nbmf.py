@@ -11,7 +11,14 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from .._adata.arguments import check_choice, check_integer, check_n_comps, check_number
+from .._adata.arguments import (
+    NB_MAX_ITER,
+    NB_TOL,
+    check_choice,
+    check_integer,
+    check_n_comps,
+    check_number,
+)
 from .._adata.counts import Counts, read_counts
 from .._adata.design import (
     as_names,
@@ -53,8 +60,8 @@ def nbmf(
     ridge: float | None = None,
     optimizer: Any = None,
     learning_rate: float = 1.0,
-    max_iter: int = 500,
-    tol: float = 0.02,
+    max_iter: int = NB_MAX_ITER,
+    tol: float = NB_TOL,
     max_cells: int | None = MAX_CELLS,
     checkpoint: str | PathLike[str] | None = None,
     check_values: bool = True,

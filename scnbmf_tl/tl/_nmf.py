@@ -5,7 +5,14 @@ from typing import NamedTuple
 from anndata import AnnData
 from sklearn.exceptions import ConvergenceWarning
 
-from .._adata.arguments import check_choice, check_integer, check_n_comps, check_number
+from .._adata.arguments import (
+    NMF_MAX_ITER,
+    NMF_TOL,
+    check_choice,
+    check_integer,
+    check_n_comps,
+    check_number,
+)
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
 from .._adata.nmf_inputs import (
@@ -52,8 +59,8 @@ def nmf(
     scale_genes: bool = False,
     layer: str | None = None,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
-    max_iter: int = 2000,
-    tol: float = 2e-4,
+    max_iter: int = NMF_MAX_ITER,
+    tol: float = NMF_TOL,
     max_cells: int | None = MAX_CELLS,
     random_state: int = 0,
     device: Devices = None,
@@ -155,8 +162,8 @@ def nsnmf(
     n_runs: int = 1,
     layer: str | None = None,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
-    max_iter: int = 2000,
-    tol: float = 2e-4,
+    max_iter: int = NMF_MAX_ITER,
+    tol: float = NMF_TOL,
     max_cells: int | None = MAX_CELLS,
     random_state: int = 0,
     device: Devices = None,

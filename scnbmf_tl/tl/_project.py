@@ -9,8 +9,9 @@ from anndata import AnnData
 
 from .._adata.counts import read_size_factors, scan_counts, warn_of_empty
 from .._adata.design import encode
+from .._adata.factors import FIT_METHODS
 from .._adata.feedback import warn
-from .._adata.inputs import read_column
+from .._adata.inputs import layer_names, read_column
 from .._adata.nb_projection import place_cells
 from .._adata.nb_results import Placed, nb_result, read_gene_side, read_terms
 from .._adata.nmf_projection import project_nmf
@@ -60,7 +61,8 @@ def project(
     key
         The fit: one of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`.
     layer
-        The query's layer with the values, if they aren't in `X`.
+        The query's layer with the values. By default the one that the reference was fitted on, if
+        the query has it, and otherwise `X`.
     size_factor_key
         For nbmf: the query's size factors, if the reference was fitted with some. They must be on
         the same scale. By default, the column of the same name.
@@ -86,8 +88,9 @@ def project(
     """
     if not isinstance(reference, AnnData):
         reference = read_model(reference)
-    fit = read_fit(reference, key, ("nbmf", "nmf", "nsnmf"))
+    fit = read_fit(reference, key, FIT_METHODS)
     slots = fit.slots if key_added is None else name_slots(fit.slots.method, key_added)
+    layer = _choose_layer(query, fit) if layer is None else layer
     mesh = resolve_mesh(device)
     hosts = Hosts.of(mesh) if fit.slots.method == "nbmf" else None
     source = open_source(query, layer, copy=copy, hosts=hosts)
@@ -98,6 +101,8 @@ def project(
     else:
         result = _project_nmf(job)
     params = {name: value for name, value in fit.uns["params"].items() if name != "layer"}
+    if fit.slots.method == "nbmf":
+        params["check_values"] = bool(check_values)
     entry = {
         **result.uns,
         "projected": True,
@@ -106,6 +111,18 @@ def project(
         "params": params | ({"layer": layer} if layer else {}),
     }
     return write_results(query, result._replace(uns=deepcopy(entry)), copy=copy)
+
+
+def _choose_layer(query: AnnData, fit: StoredFit) -> str | None:
+    layer = fit.uns["params"].get("layer")
+    if layer is None or layer in layer_names(query):
+        return layer
+    if fit.slots.method != "nbmf":  # which can tell counts by their values
+        warn(
+            f"The reference was fitted on the layer {layer!r}, which the query lacks, so adata.X "
+            "is used. It must have been transformed in the same way."
+        )
+    return None
 
 
 def _project_nmf(job: _Job) -> Result:

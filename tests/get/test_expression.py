@@ -52,3 +52,11 @@ def test_unknown_genes_and_lost_counts_are_refused(fitted):
     sc.pp.log1p(fitted)
     with pytest.raises(ValueError, match="no longer holds counts"):
         snb.get.expression(fitted, "gene_1", kind="pearson")
+
+
+def test_a_library_size_is_in_counts_whatever_the_scale_of_the_size_factors(counts):
+    totals = np.asarray(counts.X.sum(axis=1)).ravel()
+    counts.obs["size"] = totals / totals.mean()
+    snb.tl.nbmf(counts, 4, size_factor_key="size")
+    found = snb.get.expression(counts, library_size=1e4).sum(axis=1)
+    assert found.median() == pytest.approx(1e4, rel=0.05)

@@ -206,3 +206,13 @@ def test_a_fit_without_its_own_genes_is_no_reference(counts, fitted, tmp_path):
             snb.io.write_model(adata, tmp_path / "model.h5ad")
     again = project(counts, project(counts[:, ::-1], fitted))
     assert distance(again.obsm["X_nbmf"], fitted.obsm["X_nbmf"]) < 0.05
+
+
+def test_the_query_is_read_from_the_layer_that_was_fitted(counts):
+    counts.layers["log"] = np.log1p(dense(counts.X))
+    reference = snb.tl.nmf(counts, 4, layer="log", copy=True)
+    query = project(counts, reference, key="nmf")
+    assert distance(query.obsm["X_nmf"], reference.obsm["X_nmf"]) < 0.05
+    del counts.layers["log"]
+    with pytest.warns(UserWarning, match="layer 'log', which the query lacks"):
+        project(counts, reference, key="nmf")
