@@ -68,6 +68,7 @@ def test_containers_give_the_same_result(call, adata, container):
 def test_the_sparse_kernel_gives_the_dense_result(call, adata, loss, monkeypatch):
     dense = call(adata, loss=loss, copy=True)
     monkeypatch.setattr(host, "_SMALL_ENTRIES", 0)
+    monkeypatch.setattr(host, "_BRIEF_ENTRIES", 0)
     monkeypatch.setattr(host, "_DENSE_ABOVE", 1)
     call(adata, loss=loss)
     assert adata.uns["fit_k2"]["loss"][-1] == pytest.approx(dense.uns["fit_k2"]["loss"][-1], 1e-3)

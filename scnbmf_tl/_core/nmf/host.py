@@ -1,5 +1,6 @@
 """The CPU's back end: NumPy, with threads over the row blocks or else over the runs."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,8 @@ from .updates import CELLS, Loss, Products, Rules, Side
 _DENSE_ABOVE = 0.3
 # A matrix up to this size is one dense block: threads and compiling would cost more than they save.
 _SMALL_ENTRIES = 2**19
+# Up to so many entries over all runs, dense products finish before the sparse kernel has compiled.
+_BRIEF_ENTRIES = 2**22
 _DENSE_BLOCK_ENTRIES = 2**18
 _LEAST_BLOCK_ROWS = 64
 _LEAST_NONZEROS_A_THREAD = 2**17
@@ -102,7 +105,8 @@ class Host(NamedTuple):
 def open_host(matrix: Matrix, rank: int, n_runs: int, *, tiled: bool) -> Iterator[Host]:
     """Split a float32 matrix into blocks, sparse or dense by its values and not its container."""
     with open_threads() as (pool, n_threads):
-        shares = _share_out(matrix, n_threads, tiled)
+        is_brief = n_runs * math.prod(matrix.shape) <= _BRIEF_ENTRIES
+        shares = _share_out(matrix, n_threads, dense=is_brief, tiled=tiled)
         kind = "sparse" if isinstance(shares[0][0][1], SparseBlock) else "dense"
         fitting = _BATCH_FACTOR_ENTRIES[kind] // (rank * sum(matrix.shape))
         batch_size = max(1, min(fitting, n_runs // n_threads))
@@ -113,7 +117,7 @@ def open_host(matrix: Matrix, rank: int, n_runs: int, *, tiled: bool) -> Iterato
 
 def unthreaded_host(matrix: Matrix) -> Host:
     """Split a float32 matrix into blocks for a caller that is itself one of several threads."""
-    return Host(_share_out(matrix, 1, tiled=False), pool=None, batch_size=1, threads_take_runs=True)
+    return Host(_share_out(matrix, 1), pool=None, batch_size=1, threads_take_runs=True)
 
 
 @contextmanager
@@ -130,11 +134,13 @@ def open_threads() -> Iterator[tuple[ThreadPoolExecutor, int]]:
         pool.shutdown(cancel_futures=True)
 
 
-def _share_out(matrix: Matrix, n_threads: int, tiled: bool) -> list[list[tuple[slice, Products]]]:
+def _share_out(
+    matrix: Matrix, n_threads: int, *, dense: bool = False, tiled: bool = False
+) -> list[list[tuple[slice, Products]]]:
     n_cells, n_genes = matrix.shape
     n_nonzeros = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
     is_small = n_cells * n_genes <= _SMALL_ENTRIES
-    if is_small or n_nonzeros > _DENSE_ABOVE * n_cells * n_genes:
+    if dense or is_small or n_nonzeros > _DENSE_ABOVE * n_cells * n_genes:
         values = (
             np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix.toarray()
         )

@@ -41,13 +41,15 @@ def test_every_kind_of_block_follows_the_formulas(kind, n_cells, n_genes, rank):
     assert_products_are_right(BLOCKS[kind](values), values, rank, rng)
 
 
-@pytest.mark.parametrize(("rate", "kind"), [(0.3, SparseBlock), (3, DenseBlock)])
+@pytest.mark.parametrize(
+    ("rate", "n_runs", "kind"), [(0.3, 3, SparseBlock), (3, 3, DenseBlock), (0.3, 1, DenseBlock)]
+)
 @pytest.mark.parametrize("container", [np.asfortranarray, sparse.csr_array])
 @pytest.mark.parametrize("n_threads", [1, 3])
-def test_blocks_follow_the_values_and_add_up_to_the_matrix(rate, kind, container, n_threads):
+def test_blocks_follow_the_work_and_add_up_to_the_matrix(rate, n_runs, kind, container, n_threads):
     rng = np.random.default_rng(0)
     values = rng.poisson(rate, (1601, 1000)).astype(np.float32)
-    with threadpool_limits(n_threads), open_host(container(values), 3, 2, tiled=False) as host:
+    with threadpool_limits(n_threads), open_host(container(values), 3, n_runs, tiled=False) as host:
         assert len(host.shares) == host.pool._max_workers <= n_threads
         assert all(isinstance(block, kind) for share in host.shares for _, block in share)
         assert_products_are_right(host, values, 3, rng)
