@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_number
 from .._adata.inputs import Input, read_input
-from .._core.blocks import Matrix, stored_values, totals
-from .._core.nmf.transforms import NORMALIZATIONS, fold
+from .._core.blocks import stored_values, totals
+from .._core.nmf.transforms import NORMALIZATIONS, Transform, fold
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
 _FOLDS = {"fold_samples": 0, "fold_genes": 1}
@@ -50,8 +50,7 @@ def normalize(
             f"{is_flawed.sum():,} of them, the first being {adata.obs_names[is_flawed][0]!r}. "
             "Remove them, or choose another `method`."
         )
-    values = NORMALIZATIONS[method](_dense(found)).astype(_float_type(found), copy=False)
-    return _replace(adata, layer, values, copy)
+    return _transform(adata, layer, found, NORMALIZATIONS[method], copy)
 
 
 def make_nonnegative(
@@ -94,7 +93,7 @@ def make_nonnegative(
         lowest = float(stored_values(found.matrix).min(initial=0))
         if lowest == 0:
             return adata.copy() if copy else None
-        return _replace(adata, layer, (_dense(found) - lowest).astype(_float_type(found)), copy)
+        return _transform(adata, layer, found, lambda x: np.subtract(x, lowest, out=x), copy)
     if check_number("base", base) <= 1:
         raise ValueError(f"`base` must be above 1, not {base!r}.")
     highest = float(stored_values(found.matrix).max(initial=0))
@@ -103,7 +102,7 @@ def make_nonnegative(
             f"{found.slot} reaches {highest:g}, and {base:g} to that power overflows. "
             "'exponential' is for logarithms; choose another `method`."
         )
-    return _replace(adata, layer, (base ** _dense(found)).astype(_float_type(found)), copy)
+    return _transform(adata, layer, found, lambda x: np.power(base, x, out=x), copy)
 
 
 def _read(adata: AnnData, layer: str | None, *, in_place: bool) -> Input:
@@ -121,8 +120,9 @@ def _float_type(found: Input) -> np.dtype:
 
 
 def _dense(found: Input) -> np.ndarray:
+    """Copy the values into a float64 array, which the caller may overwrite."""
     if isinstance(found.matrix, np.ndarray):
-        return found.matrix.astype(np.float64, copy=False)
+        return found.matrix.astype(np.float64)
     n_entries = math.prod(found.matrix.shape)
     if n_entries > _MAX_DENSIFIED_ENTRIES:
         raise ValueError(
@@ -133,7 +133,10 @@ def _dense(found: Input) -> np.ndarray:
     return found.matrix.astype(np.float64).toarray()
 
 
-def _replace(adata: AnnData, layer: str | None, values: Matrix, copy: bool) -> AnnData | None:
+def _transform(
+    adata: AnnData, layer: str | None, found: Input, transform: Transform, copy: bool
+) -> AnnData | None:
+    values = transform(_dense(found)).astype(_float_type(found), copy=False)
     target = adata.copy() if copy else adata
     if layer is None:
         target.X = values

@@ -11,27 +11,39 @@ from ..blocks import Matrix, row_slices, totals
 _EACH_GENE, _EACH_SAMPLE = 0, 1
 _ROUNDING = 1e-12
 
-Normalization = Callable[[np.ndarray], np.ndarray]
+Transform = Callable[[np.ndarray], np.ndarray]
 
 
 def _center(values: np.ndarray, axis: int | None) -> np.ndarray:
-    return values - values.mean(axis=axis, keepdims=True)
+    values -= values.mean(axis=axis, keepdims=True)
+    return values
 
 
-def _unit_length(values: np.ndarray, axis: int) -> np.ndarray:
-    """Centre and scale to length 1. What is constant becomes zero, not magnified rounding."""
-    centred = _center(values, axis)
-    lengths = np.linalg.norm(centred, axis=axis, keepdims=True)
-    varies = lengths > _ROUNDING * np.linalg.norm(values, axis=axis, keepdims=True)
-    centred *= np.divide(1, lengths, out=np.zeros_like(lengths), where=varies)
-    return centred
+def _lengths(values: np.ndarray, axis: int) -> np.ndarray:
+    squares = np.einsum("sg,sg->g" if axis == _EACH_GENE else "sg,sg->s", values, values)
+    return np.expand_dims(np.sqrt(squares), axis)
+
+
+def _to_length(values: np.ndarray, axis: int, length: float) -> np.ndarray:
+    """Centre and scale. What is constant becomes zero, not magnified rounding."""
+    before = _lengths(values, axis)
+    centred = _lengths(_center(values, axis), axis)
+    varies = centred > _ROUNDING * before
+    values *= np.divide(length, centred, out=np.zeros_like(centred), where=varies)
+    return values
 
 
 def _standardize(values: np.ndarray, axis: int) -> np.ndarray:
-    return _unit_length(values, axis) * np.sqrt(values.shape[axis] - 1)
+    return _to_length(values, axis, np.sqrt(values.shape[axis] - 1))
 
 
-NORMALIZATIONS: Mapping[str, Normalization] = {
+def _getz(values: np.ndarray) -> np.ndarray:
+    values /= values.mean(axis=_EACH_SAMPLE, keepdims=True)
+    return _to_length(values, _EACH_GENE, 1)
+
+
+# Each overwrites the float64 array that it is given, and returns it.
+NORMALIZATIONS: Mapping[str, Transform] = {
     "center": lambda x: _center(x, None),
     "center_genes": lambda x: _center(x, _EACH_GENE),
     "center_samples": lambda x: _center(x, _EACH_SAMPLE),
@@ -39,7 +51,7 @@ NORMALIZATIONS: Mapping[str, Normalization] = {
     "standardize_genes": lambda x: _standardize(x, _EACH_GENE),
     "standardize_samples": lambda x: _standardize(x, _EACH_SAMPLE),
     "standardize_both": lambda x: _standardize(_standardize(x, _EACH_GENE), _EACH_SAMPLE),
-    "getz": lambda x: _unit_length(x / x.mean(axis=_EACH_SAMPLE, keepdims=True), _EACH_GENE),
+    "getz": _getz,
 }
 
 
