@@ -3,7 +3,6 @@
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from scipy import sparse
 
@@ -12,7 +11,7 @@ from .._adata.inputs import read_matrix
 from .._adata.nmf_results import fitted_loadings, read_biclusters
 from .._core.blocks import Matrix
 from .._core.nmf.transforms import NORMALIZATIONS
-from ._figure import finish, single_panel
+from ._figure import Drawn, finish, literal, single_panel
 
 _MOST_COLUMNS = 400
 _MOST_NAMES = 50
@@ -30,7 +29,7 @@ def biclusters(
     show: bool | None = None,
     ax: Axes | None = None,
     return_fig: bool = False,
-) -> Figure | Axes | list[Axes] | None:
+) -> Drawn:
     """Plot the fitted matrix with genes and samples sorted by one factor, its bicluster outlined.
 
     The bicluster's members come first, and then the rest, each by falling weight. Every gene is
@@ -79,9 +78,10 @@ def biclusters(
     corner = in_samples.sum(), min(in_genes.sum(), len(genes))
     panel.add_patch(Rectangle((0, 0), *corner, fill=False, linewidth=1.5, clip_on=False, zorder=3))
     if len(genes) <= _MOST_NAMES:
-        panel.set_yticks(np.arange(len(genes)) + 0.5, adata.var_names[genes], fontsize=_NAME_POINTS)
+        places, names = np.arange(len(genes)) + 0.5, map(literal, adata.var_names[genes])
+        panel.set_yticks(places, names, fontsize=_NAME_POINTS)
     if len(samples) <= _MOST_NAMES:
-        places, names = np.arange(len(samples)) + 0.5, adata.obs_names[samples]
+        places, names = np.arange(len(samples)) + 0.5, map(literal, adata.obs_names[samples])
         panel.set_xticks(places, names, fontsize=_NAME_POINTS, rotation=90)
     panel.set(xlabel="samples, by usage", ylabel="genes, by loading")
     panel.set_title(f"factor {factor}: {in_genes.sum():,} genes × {in_samples.sum():,} samples")

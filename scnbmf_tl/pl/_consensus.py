@@ -9,14 +9,13 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .._adata.nmf_results import fitted_ranks, read_run_labels
-from .._adata.results import read_entry
+from .._adata.results import Slots, read_entry
 from .._core.nmf.consensus import Tree, average_linkage, consensus_matrix
-from ._figure import finish
-from ._tracks import TEXT_POINTS, Track, annotation_tracks, cluster_track, draw_legend, draw_tracks
+from ._figure import TEXT_POINTS, Drawn, evenly_spaced, finish, literal
+from ._tracks import Track, annotation_tracks, cluster_track, draw_legend, draw_tracks, legend_lines
 
 # Sizes in inches.
 _SMALL_SIDE, _LARGE_SIDE = 2.3, 5.0
@@ -24,6 +23,7 @@ _TREE, _TRACK, _TITLE, _GAP = 0.4, 0.13, 0.3, 0.2
 _CURVE_WIDTH, _CURVE_HEIGHT = 2.4, 1.6
 _INCHES_A_LETTER, _INCHES_A_LINE = 0.07, 0.18
 _MOST_NAMED_SAMPLES = 50
+_MOST_DRAWN_SAMPLES = 2000  # more than the large heatmap has pixels at 300 dpi
 _NAME_POINTS, _TITLE_POINTS = 7, 10
 
 
@@ -36,8 +36,10 @@ def consensus(
     cmap: str = "Blues",
     show: bool | None = None,
     return_fig: bool = False,
-) -> Figure | Axes | list[Axes] | None:
+) -> Drawn:
     """Plot reordered consensus matrices beside the cophenetic curve and its permuted baseline.
+
+    Of more than 2,000 samples, that many are drawn, evenly spaced in the survey's order.
 
     Parameters
     ----------
@@ -67,35 +69,35 @@ def consensus(
         raise ValueError(
             f"There is no rank to plot: adata.uns[{key!r}] has {fitted_ranks(survey)}."
         )
-    runs = [read_run_labels(adata, key, each) for each in ranks]
-    used = np.flatnonzero(runs[0][1][:, 0] >= 0)
+    runs = [read_consensus(adata, key, each) for each in ranks]
+    used = runs[0][2]
     if len(used) < 2:
         raise ValueError(f"A consensus needs 2 surveyed samples, and adata has {len(used)}.")
     annotations = annotation_tracks(adata, annotate)
     clusters = [
         cluster_track(adata.obs[slots.key], each)
-        for (slots, _), each in zip(runs, ranks, strict=True)
+        for (slots, *_), each in zip(runs, ranks, strict=True)
     ]
     legends = [clusters[int(np.argmax(ranks))], *annotations]
     named = len(ranks) == 1 and len(used) <= _MOST_NAMED_SAMPLES
     page = _Page(len(ranks), legends, adata.obs_names[used] if named else [])
 
     heatmaps = []
-    for position, (_, labels) in enumerate(runs):
-        matrix = consensus_matrix(labels[used])
+    for position, (_, labels, order) in enumerate(runs):
+        drawn = np.sort(evenly_spaced(order, _MOST_DRAWN_SAMPLES))
+        matrix = consensus_matrix(labels[drawn])
         tree = average_linkage(matrix)
         tree_ax, track_ax, ax = page.panel(position)
         _draw_tree(tree_ax, tree)
         tree_ax.set_title(f"k = {ranks[position]}", fontsize=_TITLE_POINTS, pad=3)
         tracks, starts_row = [*annotations, clusters[position]], position % page.n_columns == 0
-        draw_tracks(track_ax, tracks, used[tree.order], named=starts_row)
+        draw_tracks(track_ax, tracks, drawn[tree.order], named=starts_row)
         image = ax.imshow(matrix[np.ix_(tree.order, tree.order)], cmap, vmin=0, vmax=1)
-        image.set_interpolation_stage("data")  # colouring every pair first would need gigabytes
+        image.set_interpolation_stage("data")  # colouring every pair first would be slow
         ax.set(xticks=[], yticks=[])
         if named:
-            ax.set_yticks(
-                range(len(used)), adata.obs_names[used[tree.order]], fontsize=_NAME_POINTS
-            )
+            names = map(literal, adata.obs_names[drawn[tree.order]])
+            ax.set_yticks(range(len(drawn)), names, fontsize=_NAME_POINTS)
             ax.tick_params(length=0)
         heatmaps.append(ax)
 
@@ -111,6 +113,13 @@ def consensus(
     return finish([*heatmaps, curve_ax], show=show, return_fig=return_fig)
 
 
+def read_consensus(adata: AnnData, key: str, rank: int) -> tuple[Slots, np.ndarray, np.ndarray]:
+    """Return a rank's slots, its runs' labels, and the surveyed samples in its tree's order."""
+    slots, labels = read_run_labels(adata, key, rank)
+    order = np.argsort(adata.obs[slots.column("order")].to_numpy())
+    return slots, labels, order[labels[order, 0] >= 0]
+
+
 class _Page:
     """Lays the figure out in inches, which keeps heatmaps square and their tracks aligned."""
 
@@ -122,7 +131,7 @@ class _Page:
         self.left = _GAP + _width([*sample_names, *(track.name for track in tracks)])
         self.right = self.left + self.n_columns * (self.side + _GAP)
 
-        lines = [line for track in tracks for line in (track.name, *list(track.legend)[:21])]
+        lines = [label for track in tracks for label, _ in legend_lines(track)]
         self.legend_top = _TITLE + _CURVE_HEIGHT + 1.15
         panels_height = math.ceil(n_panels / self.n_columns) * self.panel_height
         self.height = max(panels_height, self.legend_top + _INCHES_A_LINE * min(len(lines) + 1, 12))

@@ -1,8 +1,9 @@
-"""What every plot shares: its axes, and how it ends."""
+"""What every plot shares: its colours, labels and axes, and how it ends."""
 
 from typing import TypeAlias
 
 import matplotlib.pyplot as plt
+import numpy as np
 import scanpy as sc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,11 +11,18 @@ from matplotlib.figure import Figure
 Drawn: TypeAlias = Figure | Axes | list[Axes] | None
 
 BLUE, RED, GREY = "#3b75af", "#c8432f", "#6f6f6f"
+# Fixed, since some figures are laid out in inches and scanpy enlarges the default font.
+TEXT_POINTS = 8.5
 
 
 def literal(text: object) -> str:
     """Keep a user's label from being read as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def evenly_spaced(positions: np.ndarray, most: int) -> np.ndarray:
+    """Thin positions out to at most this many, keeping both ends."""
+    return positions[np.linspace(0, len(positions) - 1, min(len(positions), most)).astype(int)]
 
 
 def single_panel(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4)) -> Axes:

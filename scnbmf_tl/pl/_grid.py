@@ -7,8 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from ._figure import literal, single_panel
-from ._tracks import TEXT_POINTS
+from ._figure import TEXT_POINTS, literal, single_panel
 
 MOST_ROWS = 100
 _CELL_INCHES, _WIDEST_INCHES = 0.27, 18

@@ -11,7 +11,7 @@ from .._adata.nb_results import read_nb_fit
 from .._adata.results import read_entry, read_fit
 from .._adata.stream import read_rows
 from .._core.blocks import row_slices, totals
-from ._figure import BLUE, GREY, RED, Drawn, finish, single_panel
+from ._figure import BLUE, GREY, RED, Drawn, evenly_spaced, finish, single_panel
 
 # Enough for each zero fraction to within about 0.01.
 _MOST_CELLS = 2000
@@ -70,8 +70,7 @@ def zero_fraction(
     fit = read_fit(adata, key, ["nbmf"])
     genes = np.flatnonzero(fit.used)
     model = read_nb_fit(adata, fit, genes)
-    cells = np.flatnonzero(model.cells.used)
-    cells = cells[np.linspace(0, len(cells) - 1, min(len(cells), _MOST_CELLS)).astype(int)]
+    cells = evenly_spaced(np.flatnonzero(model.cells.used), _MOST_CELLS)
     stored, slot = locate_matrix(adata, fit.uns["params"].get("layer") if layer is None else layer)
     values = read_rows(stored, cells, slot)[:, genes]
     if values.min() < 0:

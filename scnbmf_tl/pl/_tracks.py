@@ -13,9 +13,8 @@ from matplotlib.colors import Normalize, to_rgba, to_rgba_array
 from matplotlib.patches import Patch
 
 from .._adata.inputs import read_column
+from ._figure import TEXT_POINTS, literal
 
-# Fixed, since the figure is laid out in inches and scanpy enlarges the default font.
-TEXT_POINTS = 8.5
 _MISSING = to_rgba("0.85")
 _MOST_LEGEND_ENTRIES = 20
 # Clusters have the first palette to themselves, so that no annotation looks like one of them.
@@ -66,11 +65,19 @@ def draw_tracks(ax: Axes, tracks: Sequence[Track], order: np.ndarray, *, named: 
     ax.imshow(strips, aspect="auto", interpolation="nearest")
     ax.hlines(np.arange(1, len(tracks)) - 0.5, -0.5, len(order) - 0.5, color="white", linewidth=1)
     ax.set_yticks(
-        range(len(tracks)), [track.name * named for track in tracks], fontsize=TEXT_POINTS
+        range(len(tracks)), [literal(track.name) * named for track in tracks], fontsize=TEXT_POINTS
     )
     ax.set_xticks([])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
+
+
+def legend_lines(track: Track) -> list[tuple[str, Any]]:
+    """Return a track's name and its first entries, each with its colour or None."""
+    entries = list(track.legend.items())
+    shown, hidden = entries[:_MOST_LEGEND_ENTRIES], entries[_MOST_LEGEND_ENTRIES:]
+    rest = [(f"and {len(hidden):,} more", None)] if hidden else []
+    return [(track.name, None), *shown, *rest]
 
 
 def draw_legend(ax: Axes, tracks: Sequence[Track], n_rows: int) -> None:
@@ -79,12 +86,10 @@ def draw_legend(ax: Axes, tracks: Sequence[Track], n_rows: int) -> None:
     headings = []
     for track in tracks:
         headings.append(len(handles))
-        handles.append(Patch(visible=False, label=track.name))
-        entries = list(track.legend.items())
-        shown, hidden = entries[:_MOST_LEGEND_ENTRIES], entries[_MOST_LEGEND_ENTRIES:]
-        handles += [Patch(facecolor=color, label=label) for label, color in shown]
-        if hidden:
-            handles.append(Patch(visible=False, label=f"and {len(hidden):,} more"))
+        handles += [
+            Patch(facecolor=color, visible=color is not None, label=literal(label))
+            for label, color in legend_lines(track)
+        ]
     legend = ax.legend(
         handles=handles,
         loc="upper left",

@@ -64,13 +64,25 @@ def test_a_view_is_not_written_to(adata):
     assert view.is_view
 
 
-def test_three_thousand_samples_with_a_perfect_consensus():
+def test_names_are_not_read_as_mathematics(adata):
+    named = adata.copy()
+    named.obs_names, named.var_names = r"$\no$" + adata.obs_names, r"$\no$" + adata.var_names
+    named.obs[r"$\no$"] = named.obs_names
+    pl.consensus(named, rank=3, annotate=r"$\no$", return_fig=True).canvas.draw()
+    figure = pl.biclusters(named, "consensus_rank_k3", return_fig=True)
+    figure.canvas.draw()
+    assert figure.axes[0].get_yticklabels()[0].get_text().startswith(r"\$\no\$")
+
+
+def test_a_perfect_consensus_of_three_thousand_samples_is_thinned_evenly():
     large = surveyed(3000, [3])
     large.obs["name"] = large.obs_names
     figure = pl.consensus(large, annotate="name", return_fig=True)
     figure.canvas.draw()
     assert np.unique(images(figure)[1]).tolist() == [0, 1]
-    assert len(figure.axes[0].collections[0].get_paths()) == 2999
+    assert len(figure.axes[0].collections[0].get_paths()) == 1999
+    sizes = np.unique(images(figure)[1].sum(axis=0)) * 3000 / 2000
+    np.testing.assert_allclose(sizes, np.sort(large.obs["kind"].value_counts()), atol=2)
     assert images(pl.biclusters(large, "consensus_rank_k3", return_fig=True))[0].shape == (24, 400)
 
 

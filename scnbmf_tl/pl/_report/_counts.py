@@ -12,8 +12,9 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from ..._adata.results import StoredFit
+from .._figure import evenly_spaced
 from ._colorings import annotation_colorings
-from ._packing import evenly_spaced, pack_shades
+from ._packing import pack_shades
 
 _MOST_POINTS = 50_000
 _MOST_EMBEDDINGS = 3

@@ -8,8 +8,8 @@ from anndata import AnnData
 
 from ..._adata.inputs import locate_matrix
 from ..._adata.stream import read_rows
+from .._figure import evenly_spaced
 from ._nonnegative import Parts, Side
-from ._packing import evenly_spaced
 
 _MOST_VALUES = 500_000
 _MOST_SAMPLES = 400

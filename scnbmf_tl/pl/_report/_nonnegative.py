@@ -13,12 +13,13 @@ from ..._adata.nmf_results import (
     fitted_ranks,
     labelling_factors,
     read_biclusters,
-    read_run_labels,
 )
 from ..._adata.results import StoredFit, read_fit, spread
 from ..._core.nmf.consensus import consensus_matrix
+from .._consensus import read_consensus
+from .._figure import evenly_spaced
 from ._colorings import cluster_coloring
-from ._packing import evenly_spaced, pack_weights
+from ._packing import pack_weights
 
 _MOST_MAPPED = 400
 _N_MARKERS = 12
@@ -87,9 +88,7 @@ def describe_ranks(adata: AnnData, key: str, survey: Mapping[str, Any]) -> list[
     """Lay out each rank's consensus map and clusters."""
     ranks = []
     for rank in fitted_ranks(survey):
-        slots, labels = read_run_labels(adata, key, rank)
-        order = np.argsort(adata.obs[slots.column("order")].to_numpy())
-        order = order[labels[order, 0] >= 0]
+        slots, labels, order = read_consensus(adata, key, rank)
         mapped = evenly_spaced(order, _MOST_MAPPED)
         ranks.append(
             {

@@ -47,8 +47,3 @@ def pack_shades(values: np.ndarray, *, signed: bool = False) -> dict[str, Any]:
     shades = np.zeros(len(values), np.uint8)
     shades[known] = 1.5 + _SHADES * np.clip((values[known] - low) / (high - low or 1), 0, 1)
     return {"shades": shades, "low": float(low), "high": float(high), "signed": signed}
-
-
-def evenly_spaced(positions: np.ndarray, most: int) -> np.ndarray:
-    """Thin positions out to at most this many, keeping both ends."""
-    return positions[np.linspace(0, len(positions) - 1, min(len(positions), most)).astype(int)]
