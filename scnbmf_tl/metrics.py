@@ -5,11 +5,16 @@ import pandas as pd
 from anndata import AnnData
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from threadpoolctl import threadpool_limits
 
 from ._adata.arguments import check_integer
 from ._adata.design import read_groups
 
 __all__ = ["cluster_scores"]
+
+# Threads meet after every step of k-means. With short steps they gain nothing, and if another
+# program holds a core they wait ten times as long as they work.
+_MOST_CELLS_ON_ONE_THREAD = 20_000
 
 
 def cluster_scores(
@@ -65,8 +70,9 @@ def cluster_scores(
         raise ValueError(f"adata.obsm[{use_rep!r}] has NaN or infinite values. Drop those cells.")
 
     scores = []
-    for seed in seeds.generate_state(n_fits):
-        clusters = KMeans(n_clusters, n_init=n_init, random_state=seed).fit_predict(embedding)
-        nmi = normalized_mutual_info_score(truth, clusters, average_method="geometric")
-        scores.append((nmi, adjusted_rand_score(truth, clusters)))
+    with threadpool_limits(1 if adata.n_obs <= _MOST_CELLS_ON_ONE_THREAD else None):
+        for seed in seeds.generate_state(n_fits):
+            clusters = KMeans(n_clusters, n_init=n_init, random_state=seed).fit_predict(embedding)
+            nmi = normalized_mutual_info_score(truth, clusters, average_method="geometric")
+            scores.append((nmi, adjusted_rand_score(truth, clusters)))
     return pd.Series(np.median(scores, axis=0), index=["nmi", "ari"], name=use_rep)
