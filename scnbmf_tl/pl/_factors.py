@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .._adata.arguments import check_integer
-from .._adata.results import read_entry, read_fit
+from .._adata.factors import read_any_fit
+from .._adata.results import read_entry
 from ._figure import BLUE, RED, Drawn, finish, literal, single_panel
 
 _PANELS_PER_ROW = 4
@@ -57,15 +58,18 @@ def deviance_explained(
 
 def loadings(
     adata: AnnData,
-    key: str = "nbmf",
+    key: str | None = None,
     *,
     factors: int | Sequence[int] | None = None,
     n_genes: int = 12,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
-    """Plot the `n_genes` largest loadings of `factors` (counted from 0; by default the first 8)."""
-    fit = read_fit(adata, key, ["nbmf"])
+    """Plot the `n_genes` largest loadings of `factors` (counted from 0; by default the first 8).
+
+    `key` names a fit of any method. By default it is the only one stored, or "nbmf" among several.
+    """
+    fit = read_any_fit(adata, key)
     n_comps = fit.loadings.shape[1]
     chosen = np.arange(min(n_comps, _DEFAULT_FACTORS)) if factors is None else np.ravel(factors)
     if not (len(chosen) and chosen.dtype.kind in "iu" and set(chosen) <= set(range(n_comps))):
