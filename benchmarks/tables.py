@@ -5,12 +5,11 @@ python benchmarks/tables.py load DATASETDIR NAME
 """
 
 import argparse
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import harness
 import numpy as np
 import pandas as pd
 
@@ -26,12 +25,6 @@ FORMS = {
 REPEATS = 3
 MOST_TIMES_PANDAS = 1.5
 MOST_LOAD_SECONDS = 1.0
-
-
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def write_table(path: Path, rows: int, columns: int, delimiter: str, decimal: str | None) -> None:
@@ -50,7 +43,8 @@ def time_table(form: str) -> bool:
         path = Path(folder, "table.txt")
         write_table(path, *FORMS[form])
         pandas = partial(pd.read_csv, path, sep=delimiter, decimal=decimal or ".", index_col=0)
-        times = [(seconds(partial(read_table, path)), seconds(pandas)) for _ in range(REPEATS)]
+        calls = partial(read_table, path), pandas
+        times = [[harness.timed(call)[0] for call in calls] for _ in range(REPEATS)]
     ours, theirs = np.median(times, axis=0)
     print(f"{form}: read_table {ours:.2f} s, pandas {theirs:.2f} s, ratio {ours / theirs:.2f}")
     return ours <= MOST_TIMES_PANDAS * theirs
@@ -62,7 +56,7 @@ def time_load(datasetdir: Path, name: str) -> bool:
     from scnbmf_tl.datasets import load
 
     sc.settings.datasetdir = datasetdir
-    first, second = (seconds(partial(load, name)) for _ in range(2))
+    first, second = (harness.timed(partial(load, name))[0] for _ in range(2))
     print(f"{name}: first load {first:.2f} s, second {second:.2f} s")
     return second < MOST_LOAD_SECONDS
 

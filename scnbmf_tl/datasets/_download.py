@@ -4,10 +4,10 @@ import gzip
 import tarfile
 import zlib
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pooch
 
+from .._core.files import staged
 from ._entries import File
 
 # What the standard library raises on a damaged archive, and our parsers on wrong content.
@@ -22,8 +22,7 @@ def download(file: File, folder: Path, *, progress: bool) -> None:
         progressbar=progress, chunk_size=_CHUNK_BYTES, timeout=_TIMEOUT_SECONDS
     )
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".download-") as staging:
-        partial = Path(staging, file.name)
+    with staged(folder / file.name) as partial:
         try:
             downloader(file.url, partial, None)
             check_whole(partial, file.sha256)
@@ -34,7 +33,6 @@ def download(file: File, folder: Path, *, progress: bool) -> None:
                 f"Could not download {file.url}: {str(error).rstrip('.')}. Try again, or fetch the "
                 f"file by hand and save it as {folder / file.name}"
             ) from error
-        partial.replace(folder / file.name)
 
 
 def check_whole(path: Path, sha256: str | None) -> None:

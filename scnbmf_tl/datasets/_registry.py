@@ -4,13 +4,13 @@ import hashlib
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import anndata
 import scanpy as sc
 from anndata import AnnData
 
 from .._adata.arguments import check_choice
+from .._core.files import staged
 from ._content import build
 from ._download import DAMAGE, check_whole, download
 from ._entries import Entry, File, default_registry, read_registry
@@ -153,7 +153,5 @@ def _store(adata: AnnData, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     for stale in path.parent.glob(f"{adata.n_obs}-cells-*.h5ad"):
         stale.unlink(missing_ok=True)
-    with TemporaryDirectory(dir=path.parent) as staging:
-        partial = Path(staging, path.name)
+    with staged(path) as partial:
         adata.write_h5ad(partial)
-        partial.replace(path)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ._cells import is_number, is_word
 from ._columns import MARGIN, classify_columns
 from ._names import are_names, is_name_heading, is_one_of
-from ._records import Record, fit_to_width, spread
+from ._records import Record, fit_to_width, thinned
 
 _SAMPLE_CELLS = 100_000
 
@@ -81,7 +81,7 @@ def find_layout(records: list[Record], declared: Declared) -> Layout:
 
 
 def _sample(records: list[Record], width: int) -> list[Record]:
-    return spread(records, max(20, min(200, _SAMPLE_CELLS // width)))
+    return thinned(records, max(20, min(200, _SAMPLE_CELLS // width)))
 
 
 def _sample_with_numbers(records: list[Record]) -> list[list[str]]:

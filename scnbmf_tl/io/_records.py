@@ -84,7 +84,7 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 def find_delimiter(lines: Sequence[str]) -> str:
     """Choose the delimiter that sets numbers apart on most lines."""
-    sample = [line[:10_000] for line in spread([line for line in lines if line.strip()], 40)]
+    sample = [line[:10_000] for line in thinned([line for line in lines if line.strip()], 40)]
     scores = {}
     for delimiter in _DELIMITERS:
         rows = (_split(line, delimiter) for line in sample if delimiter in line)
@@ -128,7 +128,7 @@ def fit_to_width(record: Record, width: int) -> Record:
     )
 
 
-def spread(items: Sequence[_Item], count: int) -> list[_Item]:
+def thinned(items: Sequence[_Item], count: int) -> list[_Item]:
     """Pick up to `count` evenly spaced items."""
     return list(items[:: max(1, -(-len(items) // count))])
 

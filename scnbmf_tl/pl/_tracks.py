@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, to_rgba, to_rgba_array
 from matplotlib.patches import Patch
 
+from .._adata.design import as_names
 from .._adata.inputs import read_column
 from ._figure import TEXT_POINTS, literal
 
@@ -36,10 +37,9 @@ class Track(NamedTuple):
 
 def annotation_tracks(adata: AnnData, annotate: str | Sequence[str] | None) -> list[Track]:
     """Colour columns of `obs`: numbers on a scale, the rest by category, as scanpy has them."""
-    names = [annotate] if isinstance(annotate, str) else [] if annotate is None else annotate
     tracks: list[Track] = []
     colors_taken = 0
-    for position, name in enumerate(names):
+    for position, name in enumerate(as_names("annotate", annotate)):
         column = read_column(adata, "obs", name)
         if column.dtype.kind in "iuf":
             tracks.append(_continuous(name, column, _CONTINUOUS_MAPS[position % 3]))

@@ -25,7 +25,7 @@ def default_annotations(adata: AnnData, written: Collection[str]) -> list[str]:
     ][:_MOST_COLUMNS]
 
 
-def annotation_colorings(adata: AnnData, names: Sequence[str]) -> list[dict[str, Any]]:
+def annotation_colorings(adata: AnnData, names: str | Sequence[str]) -> list[dict[str, Any]]:
     """Colour columns: categories as `pl.consensus` does, and numbers on a scale."""
     colorings = []
     for track in annotation_tracks(adata, names):

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from importlib import metadata
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,9 @@ import pandas as pd
 from anndata import AnnData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..._adata.design import as_names
 from ..._adata.inputs import layer_names
+from ..._core.files import staged
 from ._colorings import annotation_colorings, default_annotations
 from ._packing import pack
 from ._sections import build_section, default_keys, written_columns
@@ -66,8 +67,8 @@ def report(
         written = written_columns(adata)
         misfits = sorted(name for name in written if name.endswith("_misfit") and name in adata.obs)
         annotate = default_annotations(adata, written) + misfits
-    annotations = annotation_colorings(adata, _as_list(annotate))
-    sections = [build_section(adata, each) for each in _as_list(key) or default_keys(adata)]
+    annotations = annotation_colorings(adata, annotate)
+    sections = [build_section(adata, each) for each in as_names("key", key) or default_keys(adata)]
     data = {
         "samples": adata.obs_names.astype(str).tolist(),
         "genes": adata.var_names.astype(str).tolist(),
@@ -87,15 +88,9 @@ def report(
             data=pack(data),
         )
     )
-    with TemporaryDirectory(dir=path.parent, prefix=".") as staging:
-        partial = Path(staging, path.name)
+    with staged(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
-        partial.replace(path)
     return path
-
-
-def _as_list(names: str | Sequence[str] | None) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
 def _with_tables_in_memory(adata: AnnData) -> AnnData:

@@ -15,11 +15,13 @@ from ._heatmap import heatmap_values
 from ._nonnegative import describe_fit, describe_ranks, read_parts
 
 SHOWN_METHODS = ("nbmf", *METHODS, "consensus_rank")
+# Of a projection's diagnostics, the others would describe the reference.
+_PROJECTION_DIAGNOSTICS = {"The fitted model should follow the observed zeros.": zero_fraction}
 _DIAGNOSTICS = {
     "The loss should level off.": convergence,
     "Factors past the bend add little.": deviance_explained,
     "Each gene's noise beyond the Poisson's.": dispersion,
-    "The fitted model should follow the observed zeros.": zero_fraction,
+    **_PROJECTION_DIAGNOSTICS,
 }
 
 
@@ -70,8 +72,7 @@ def _counts(adata: AnnData, key: str, entry: Mapping[str, Any]) -> Section:
         "Genes used": f"{fit.used.sum():,}",
         **_quality(entry),
     }
-    # Of a projection's diagnostics, the rest would describe the reference.
-    plots = dict(list(_DIAGNOSTICS.items())[-1:]) if entry.get("projected") else _DIAGNOSTICS
+    plots = _PROJECTION_DIAGNOSTICS if entry.get("projected") else _DIAGNOSTICS
     title, pictures = "Negative binomial factorization", draw_pictures(adata, key, plots)
     data = describe_embedding(adata, fit)
     return Section(key, "embedding", title, facts, entry["params"], data, pictures)
