@@ -1,9 +1,12 @@
 """Negative binomial and non-negative matrix factorization for scanpy."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+# Beside scanpy the wait belongs here, not in the first call. Otherwise submodules load on first
+# use, so that `scnbmf --help` needn't wait for JAX.
+if TYPE_CHECKING or "anndata" in sys.modules:
     from . import datasets, get, io, metrics, pl, pp, tl
     from .tl import nbmf
 
@@ -11,7 +14,6 @@ __all__ = ["datasets", "get", "io", "metrics", "nbmf", "pl", "pp", "tl"]
 
 
 def __getattr__(name: str) -> object:
-    # Submodules load on first use, so that `scnbmf --help` doesn't wait for JAX and scanpy.
     if name == "nbmf":
         return import_module(".tl", __name__).nbmf
     if name in __all__:

@@ -42,18 +42,13 @@ class Input(NamedTuple):
 
     matrix: Matrix  # dense, or CSR with sorted indices and no duplicate or zero entries
     slot: str  # as the user would type it, for messages
-    mask: np.ndarray  # the chosen genes
 
 
-def read_input(
-    adata: AnnData, *, layer: str | None, mask_var: MaskVar, if_negative: Remedy
-) -> Input:
+def read_input(adata: AnnData, layer: str | None) -> Input:
     """Read `X` or a layer that is in memory."""
     matrix, slot = read_matrix(adata, layer)
-    mask = read_mask(adata, mask_var)
-    faults = find_bad_values(adata, matrix, 0, allow_negative=if_negative is None)
-    refuse_bad_values(faults, slot, if_negative)
-    return Input(matrix, slot, mask)
+    refuse_bad_values(find_bad_values(adata, matrix, 0, allow_negative=True), slot, None)
+    return Input(matrix, slot)
 
 
 def read_matrix(adata: AnnData, layer: str | None) -> tuple[Matrix, str]:

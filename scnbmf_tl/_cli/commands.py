@@ -5,16 +5,16 @@ import webbrowser
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import scanpy as sc
 from anndata import AnnData
 
 from .. import datasets, io, pl, pp, tl
+from .._core.files import staged
 from .clusters import cluster_cells
 from .demo import run_demo
-from .folder import check_folder, staged
+from .folder import check_folder, staged_folder
 from .inputs import load_dataset, read_input
 from .on_disk import write_h5ad
 from .parser import Request
@@ -57,7 +57,7 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
             raise KeyError(f"`--annotate` names {unknown}, but the samples have {[*adata.obs]}.")
         print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes.", flush=True)
         outcome = _ANALYSES[request.command](adata, request)
-        with staged(folder, overwrite=overwrite) as staging:
+        with staged_folder(folder, overwrite=overwrite) as staging:
             _write(adata, request, outcome, cautions, staging)
     print(f"Wrote the results to {folder}. The report is {folder / 'report.html'}")
     if own.get("open") and not webbrowser.open((folder / "report.html").resolve().as_uri()):
@@ -184,9 +184,8 @@ def _fetch(request: Request, _: Sequence[str]) -> None:
     print(f"{adata.n_obs:,} samples x {adata.n_vars:,} genes, kept in {folder}")
     print(f"Please cite: {adata.uns['dataset']['citation']}")
     if target:
-        with TemporaryDirectory(dir=target.parent, prefix=".scnbmf-") as scratch:
-            adata.write_h5ad(Path(scratch, target.name))
-            Path(scratch, target.name).replace(target)
+        with staged(target) as partial:
+            adata.write_h5ad(partial)
         print(f"Wrote {target}")
 
 

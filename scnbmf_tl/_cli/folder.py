@@ -34,7 +34,7 @@ def check_folder(folder: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) 
 
 
 @contextmanager
-def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
+def staged_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield an empty folder, whose files move to `folder` once all have been written."""
     home = folder if folder.exists() else folder.parent
     home.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .blocks import Matrix, stored_values
+from .blocks import Matrix, evenly_spaced, stored_values
 
 # Transformations treat all cells alike, so a sample shows them and the cost doesn't grow.
 _SAMPLE_CELLS = 128
@@ -40,17 +40,13 @@ def find_transformation(matrix: Matrix) -> str | None:
 def _sample(matrix: Matrix) -> list[_Cell]:
     """Return cells with counts, from all parts of the matrix."""
     if isinstance(matrix, np.ndarray):
-        rows = _evenly(np.flatnonzero(matrix.any(axis=1)))
+        rows = evenly_spaced(np.flatnonzero(matrix.any(axis=1)), _SAMPLE_CELLS)
         found = [(np.flatnonzero(row), row[row != 0]) for row in matrix[rows]]
     else:
-        rows = _evenly(np.flatnonzero(np.diff(matrix.indptr)))
+        rows = evenly_spaced(np.flatnonzero(np.diff(matrix.indptr)), _SAMPLE_CELLS)
         spans = map(slice, matrix.indptr[rows], matrix.indptr[rows + 1])
         found = [(matrix.indices[span], matrix.data[span]) for span in spans]
     return [_Cell(genes, values.astype(np.float64)) for genes, values in found]
-
-
-def _evenly(rows: np.ndarray) -> np.ndarray:
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_CELLS)).astype(int)]
 
 
 def _have_equal_totals(cells: list[_Cell]) -> bool:

@@ -1,6 +1,5 @@
 """Saving a fit's gene side, which is all that `tl.project` needs."""
 
-import tempfile
 from os import PathLike
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from .._adata.factors import FIT_METHODS
 from .._adata.inputs import read_column
 from .._adata.reference import check_whole
 from .._adata.results import read_entry, stored_keys
+from .._core.files import staged
 
 _ELEMENTS = ("obs", "var", "obsm", "varm", "uns")
 
@@ -48,9 +48,8 @@ def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = 
             model.obsm[slot] = np.asarray(adata.obsm[slot][:0])
         for slot in entry["slots"]["varm"]:
             model.varm[slot] = np.asarray(adata.varm[slot])
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".scnbmf-") as folder:
-        model.write_h5ad(Path(folder) / "model.h5ad")
-        (Path(folder) / "model.h5ad").replace(path)
+    with staged(path) as partial:
+        model.write_h5ad(partial)
 
 
 def read_model(path: str | PathLike[str]) -> AnnData:

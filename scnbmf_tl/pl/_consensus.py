@@ -11,10 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from .._adata.inputs import read_column
 from .._adata.nmf_results import fitted_ranks, read_run_labels
 from .._adata.results import Slots, read_entry
+from .._core.blocks import evenly_spaced
 from .._core.nmf.consensus import Tree, average_linkage, consensus_matrix
-from ._figure import TEXT_POINTS, Drawn, evenly_spaced, finish, literal
+from ._figure import TEXT_POINTS, Drawn, finish, literal
 from ._tracks import Track, annotation_tracks, cluster_track, draw_legend, draw_tracks, legend_lines
 
 # Sizes in inches.
@@ -75,7 +77,7 @@ def consensus(
         raise ValueError(f"A consensus needs 2 surveyed samples, and adata has {len(used)}.")
     annotations = annotation_tracks(adata, annotate)
     clusters = [
-        cluster_track(adata.obs[slots.key], each)
+        cluster_track(read_column(adata, "obs", slots.key), each)
         for (slots, *_), each in zip(runs, ranks, strict=True)
     ]
     legends = [clusters[int(np.argmax(ranks))], *annotations]
@@ -116,7 +118,7 @@ def consensus(
 def read_consensus(adata: AnnData, key: str, rank: int) -> tuple[Slots, np.ndarray, np.ndarray]:
     """Return a rank's slots, its runs' labels, and the surveyed samples in its tree's order."""
     slots, labels = read_run_labels(adata, key, rank)
-    order = np.argsort(adata.obs[slots.column("order")].to_numpy())
+    order = np.argsort(read_column(adata, "obs", slots.column("order")).to_numpy())
     return slots, labels, order[labels[order, 0] >= 0]
 
 

@@ -3,7 +3,6 @@
 from typing import TypeAlias
 
 import matplotlib.pyplot as plt
-import numpy as np
 import scanpy as sc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,11 +17,6 @@ TEXT_POINTS = 8.5
 def literal(text: object) -> str:
     """Keep a user's label from being read as mathematics."""
     return str(text).replace("$", r"\$")
-
-
-def evenly_spaced(positions: np.ndarray, most: int) -> np.ndarray:
-    """Thin positions out to at most this many, keeping both ends."""
-    return positions[np.linspace(0, len(positions) - 1, min(len(positions), most)).astype(int)]
 
 
 def single_panel(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4)) -> Axes:

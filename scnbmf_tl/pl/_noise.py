@@ -10,8 +10,8 @@ from .._adata.inputs import locate_matrix, read_column
 from .._adata.nb_results import read_nb_fit
 from .._adata.results import read_entry, read_fit
 from .._adata.stream import read_rows
-from .._core.blocks import row_slices, totals
-from ._figure import BLUE, GREY, RED, Drawn, evenly_spaced, finish, single_panel
+from .._core.blocks import evenly_spaced, row_slices, totals
+from ._figure import BLUE, GREY, RED, Drawn, finish, single_panel
 
 # Enough for each zero fraction to within about 0.01.
 _MOST_CELLS = 2000

@@ -106,7 +106,7 @@ def make_nonnegative(
 
 
 def _read(adata: AnnData, layer: str | None, *, in_place: bool) -> Input:
-    found = read_input(adata, layer=layer, mask_var=None, if_negative=None)
+    found = read_input(adata, layer)
     if in_place and adata.is_view:
         raise ValueError(
             "adata is a view, and writing its values would change the object that it came from. "

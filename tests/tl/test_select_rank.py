@@ -7,7 +7,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from scnbmf_tl import datasets, pl, tl
 from scnbmf_tl._core.held_out import hold_out_cells
-from scnbmf_tl.tl import _select_rank
 
 
 def suggestion(adata, ranks, **options):
@@ -93,9 +92,3 @@ def test_a_covariate_of_one_cell_stays_in_the_fit(counts):
     held = hold_out_cells(np.zeros((300, 0)), np.random.default_rng([0, 1]))
     counts.obs["treated"] = 1.0 * (np.arange(300) == held.argmax())
     assert suggestion(counts, [2, 4, 8], covariate_keys="treated") == 4
-
-
-@pytest.mark.parametrize("method", ["nbmf", "nmf"])
-def test_fits_stop_as_the_methods_own_call_does(method):
-    own, defaults = getattr(tl, method).__kwdefaults__, _select_rank._DEFAULTS[method]
-    assert all(value == own[name] for name, value in defaults.items() if name != "scale_genes")

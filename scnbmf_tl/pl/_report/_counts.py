@@ -12,7 +12,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from ..._adata.results import StoredFit
-from .._figure import evenly_spaced
+from ..._core.blocks import evenly_spaced
 from ._colorings import annotation_colorings
 from ._packing import pack_shades
 

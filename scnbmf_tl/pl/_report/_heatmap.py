@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from ..._adata.inputs import locate_matrix
 from ..._adata.stream import read_rows
-from .._figure import evenly_spaced
+from ..._core.blocks import evenly_spaced
 from ._nonnegative import Parts, Side
 
 _MOST_VALUES = 500_000

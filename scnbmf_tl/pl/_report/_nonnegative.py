@@ -15,9 +15,9 @@ from ..._adata.nmf_results import (
     read_biclusters,
 )
 from ..._adata.results import StoredFit, read_fit, spread
+from ..._core.blocks import evenly_spaced
 from ..._core.nmf.consensus import consensus_matrix
 from .._consensus import read_consensus
-from .._figure import evenly_spaced
 from ._colorings import cluster_coloring
 from ._packing import pack_weights
 
@@ -66,7 +66,7 @@ def describe_fit(adata: AnnData, parts: Parts) -> dict[str, Any]:
         {
             "share": float(shares[factor] / (shares.sum() or 1)),
             "stability": None if stability is None else float(np.nan_to_num(stability[column])),
-            "markers": markers[column].astype(str).tolist(),
+            "markers": [str(gene) for gene in markers[column] if gene],
             "samples": _describe_side(parts.samples, factor),
             "genes": _describe_side(parts.genes, factor),
         }

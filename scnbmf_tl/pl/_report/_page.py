@@ -61,6 +61,8 @@ def report(
     path = Path(path).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise FileNotFoundError(f"`path` must name a file in a folder that exists, not '{path}'.")
+    if not adata.n_obs:
+        raise ValueError("adata has no cells. To place some in a saved model, run `tl.project`.")
     if not isinstance(adata.obs, pd.DataFrame):  # read lazily
         adata = _with_tables_in_memory(adata)
     if annotate is None:

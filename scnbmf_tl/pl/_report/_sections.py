@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from ..._adata.nmf_results import METHODS, fitted_ranks, rank_slots
-from ..._adata.results import read_entry, read_fit, stored_keys
+from ..._adata.results import read_entry, read_fit, result_columns, stored_keys
 from .._factors import convergence, deviance_explained
 from .._noise import dispersion, zero_fraction
 from ._counts import Picture, describe_embedding, draw_pictures
@@ -41,14 +41,15 @@ class Section(NamedTuple):
 def written_columns(adata: AnnData) -> set[str]:
     """Name the columns of `obs` that belong to results, and so are no annotations."""
     keys = stored_keys(adata, SHOWN_METHODS)
-    written = {name for key in keys for name in adata.uns[key]["slots"].get("obs", ())}
-    return written | {f"{key}_cluster" for key in keys}
+    return result_columns(adata) | {f"{key}_cluster" for key in keys}
 
 
 def default_keys(adata: AnnData) -> list[str]:
     """List the results to show. A survey's fits are shown inside it."""
     surveys = stored_keys(adata, ["consensus_rank"])
-    inside = {fit for key in surveys for fit in _fit_keys(key, adata.uns[key])}
+    inside = {
+        fit for key in surveys for fit in _fit_keys(key, read_entry(adata, key, SHOWN_METHODS))
+    }
     keys = [key for key in stored_keys(adata, SHOWN_METHODS) if key not in inside]
     if not keys:
         raise KeyError(
