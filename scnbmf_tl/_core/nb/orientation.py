@@ -24,10 +24,15 @@ def orient(factors: np.ndarray, loadings: np.ndarray, *, rotate: bool) -> np.nda
     variances, axes = _eigen(cell_gram, rotate)
     colouring = axes * np.sqrt(variances)
     strengths, rotation = _eigen(colouring.T @ gene_gram @ colouring, rotate)
-    transform = (axes / np.sqrt(variances)) @ rotation * strengths ** (_SPREAD_POWER / 2)
+    return (axes / np.sqrt(variances)) @ rotation * strengths ** (_SPREAD_POWER / 2)
+
+
+def principal_axes(factors: np.ndarray, *, rotate: bool) -> np.ndarray:
+    """Return the signs, and if `rotate` the rotation, that make centred `factors` uncorrelated."""
+    axes = _eigen(factors.T @ factors / len(factors), rotate)[1]
     # The smaller population lies at the positive end, so that its markers load positively.
-    scores = factors @ transform
-    return transform * np.where(np.einsum("ck,ck,ck->k", scores, scores, scores) < 0, -1, 1)
+    scores = factors @ axes
+    return axes * np.where(np.einsum("ck,ck,ck->k", scores, scores, scores) < 0, -1, 1)
 
 
 def _eigen(gram: np.ndarray, rotate: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -33,8 +33,9 @@ from .summary import GeneSide
 
 _LAUNCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
 _MOST_STEPS = 200
-# A cell stops when a Newton step would gain less than half this, in log-likelihood.
-_LEAST_DESCENT = 0.1
+# A Newton step gains half its descent, in log-likelihood. Between these two a cell's step is its
+# last, and fades to nothing, so that rounding can't decide whether a whole step is taken.
+_LEAST_DESCENT, _LAST_DESCENT = 0.06, 0.2
 # Keeps the shared guess at a Hessian invertible when factors are collinear.
 _LEAST_INDEPENDENCE = 0.01
 
@@ -63,7 +64,7 @@ class _Search(NamedTuple):
     inverse: jax.Array  # of each cell's Hessian, as BFGS estimates it
     direction: jax.Array
     descent: jax.Array  # the slope along `direction`
-    length: jax.Array
+    length: jax.Array  # zero after the last step
     guessing: jax.Array  # whether `slopes` are still those of the first guess
     n_steps: Any
 
@@ -170,7 +171,9 @@ def _project_block(block: Data, known: jax.Array, frozen: Frozen) -> tuple[jax.A
         return slopes + (frozen.precisions + ridge) * values
 
     def step(search: _Search) -> _Search:
-        move = search.length * search.direction
+        fade = (search.descent - _LEAST_DESCENT) / (_LAST_DESCENT - _LEAST_DESCENT)
+        fade = jnp.where(search.guessing, 1, jnp.clip(fade, 0, 1))
+        move = fade * search.length * search.direction
         slopes = slopes_at(search.values + move)
         # On a convex function, a step is good unless it climbs out more steeply than it went in.
         # A guess may not lead downhill at all, and so passes once it is short enough.
@@ -184,7 +187,7 @@ def _project_block(block: Data, known: jax.Array, frozen: Frozen) -> tuple[jax.A
             slopes,
             inverse,
             *_newton(inverse, slopes),
-            jnp.where(accept, jnp.minimum(2 * search.length, 1), search.length / 3),
+            jnp.where(accept, jnp.minimum(2 * search.length, 1) * (fade == 1), search.length / 3),
             search.guessing & ~accept,
             search.n_steps + 1,
         )
@@ -215,7 +218,7 @@ def _guess(counts: jax.Array, means: jax.Array, frozen: Frozen) -> _Search:
 
 
 def _is_moving(search: _Search) -> jax.Array:
-    return search.guessing | (search.descent > _LEAST_DESCENT)
+    return search.guessing | ((search.descent > _LEAST_DESCENT) & (search.length > 0))
 
 
 def _newton(inverse: jax.Array, slopes: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -7,10 +7,10 @@ import numpy as np
 from ..compiled import narrow
 from ..device_blocks import Layout
 from ..sharding import fetch, place
-from .alignment import level_shifts
+from .alignment import align
 from .likelihood import Noise
 from .objective import Assessed, Problem, assess, next_objective
-from .orientation import orient
+from .orientation import orient, principal_axes
 from .passes import Sides
 
 
@@ -62,12 +62,11 @@ def summarise(
     # At the optimum the likelihood pulls on the factors just as hard as the ridge holds them back.
     pull = (ridge * cells)[:, rows.factors]
     factors, loadings, indicators = cells[:, rows.factors], genes[rows.factors], design.indicators()
-    shifts = np.zeros((len(design.categories), rows.n_comps))
-    if shifts.size:
-        basis = orient(factors - factors.mean(axis=0), loadings, rotate=True)
-        shifts = np.linalg.solve(basis.T, level_shifts(factors @ basis, indicators).T).T
-        factors -= indicators @ shifts
-        genes[rows.levels] += shifts @ loadings
+    basis = orient(factors - factors.mean(axis=0), loadings, rotate=True)
+    alignment = align((factors - factors.mean(axis=0)) @ basis, indicators)
+    shifts = np.linalg.solve(basis.T, alignment.shifts.T).T
+    factors -= indicators @ shifts
+    genes[rows.levels] += shifts @ loadings
     centre = factors.mean(axis=0)
     factors -= centre
     genes[rows.intercept] += centre @ loadings
@@ -78,7 +77,9 @@ def summarise(
         average = frequencies[own] @ levels[own]
         levels[own] -= average
         genes[rows.intercept] += average
-    basis = orient(cells[:, rows.factors], genes[rows.factors], rotate=not problem.l1)
+    # Mixing the factors would fill in the LASSO's zeros.
+    basis = orient(factors, loadings, rotate=False) if problem.l1 else basis @ alignment.stretch
+    basis = basis @ principal_axes(factors @ basis, rotate=not problem.l1)
     cells[:, rows.factors] = cells[:, rows.factors] @ basis
     genes[rows.factors] = np.linalg.solve(basis, genes[rows.factors])
 
