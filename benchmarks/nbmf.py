@@ -25,6 +25,7 @@ from scnbmf_tl._core.nb.likelihood import Noise
 from scnbmf_tl._core.sharding import place, resolve_mesh
 
 HEADLINE = ("brain", "zheng", "kang")
+UMI_SETS = ("zheng_pbmc_sorted", "kang_ifnb", "baron_2donors_2000genes", "mixology_3cl_2protocols")
 
 
 class Run(NamedTuple):
@@ -91,11 +92,12 @@ def speed(data: Path, device: str, peer: bool) -> None:
 
 
 def held_out(data: Path, device: str, peer: bool) -> None:
-    adata = harness.load(data, "zheng")
-    (adata.X, scored), chosen = thin(adata.X), adata.var["highly_variable"].to_numpy()
-    for method, run in contest(adata, 20, device, peer).items():
-        share = explained(run.cells, run.genes, adata.X[:, chosen], scored[:, chosen])
-        print(f"zheng, {method}: {share:.3f} of the deviance of a held-out 20% explained")
+    for name in UMI_SETS:
+        adata = harness.prepare(data, name, n_genes=2000)
+        (adata.X, scored), chosen = thin(adata.X), adata.var["highly_variable"].to_numpy()
+        for method, run in contest(adata, 20, device, peer).items():
+            share = explained(run.cells, run.genes, adata.X[:, chosen], scored[:, chosen])
+            print(f"{name}, {method}: {share:.3f} of the deviance of a held-out 20% explained")
 
 
 def one_pass(data: Path, device: str, peer: bool) -> None:

@@ -35,3 +35,15 @@ def test_saved_results_open_whole(folder, tmp_path):
     snb.pl.report(adata, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(key in page for key in ("nbmf", "nsnmf", "consensus_rank"))
+
+
+@pytest.mark.filterwarnings("ignore:Writing zarr", "ignore:.*zarr", "ignore:Consolidated metadata")
+def test_results_read_lazily_can_be_drawn_and_a_model_cannot(tmp_path):
+    folder = Path(__file__).parent / "data" / "format_1"
+    ad.read_h5ad(folder / "results.h5ad").write_zarr(tmp_path / "results.zarr")
+    lazy = ad.experimental.read_lazy(tmp_path / "results.zarr")
+    assert snb.pl.consensus(lazy, return_fig=True).axes
+    snb.pl.report(lazy, tmp_path / "report.html")
+    assert "consensus_rank" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    with pytest.raises(ValueError, match=r"no cells.*tl\.project"):
+        snb.pl.report(snb.io.read_model(folder / "model.h5ad"), tmp_path / "model.html")

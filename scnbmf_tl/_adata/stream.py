@@ -123,7 +123,7 @@ def scan(
 ) -> Scan:
     """Validate all values, total them, and keep the `wanted` cells' `chosen` genes.
 
-    If any cell is wanted, so is one for each gene that the others lack. `check` may raise a
+    If any cell is wanted, so is the first with each gene that the others lack. `check` may raise a
     ValueError for a block of finite, non-negative values.
     """
     parts: list[Scan] = []
@@ -142,8 +142,9 @@ def scan(
         columns = cut(block, None, chosen)
         cells = _nonzeros(columns, axis=1) > 0
         kept, gene_totals = wanted[rows] & cells, totals(block, axis=0)
-        if not kept[cells].all():
-            _cover_genes(columns, kept, seen, gene_totals[chosen] > 0)
+        if (new := (gene_totals[chosen] > 0) & ~seen).any() and not kept[cells].all():
+            kept |= _first_cells(columns, kept, new)
+        seen |= new
         sample = cut(columns, kept, None)
         sample = as_sparse(sample) if as_csr else sample
         sizes = totals(block if size_genes is None else cut(block, None, size_genes), axis=1)
@@ -159,16 +160,19 @@ def scan(
     refuse_bad_values(faults, source.slot, if_negative)
     if refusals:
         raise refusals[0]
-    if len(parts) == 1:
-        return parts[0]
-    sizes, gene_totals, cells, sampled, samples = zip(*parts, strict=True)
+    return parts[0] if len(parts) == 1 else _join(parts, wanted)
+
+
+def _join(parts: list[Scan], wanted: np.ndarray) -> Scan:
+    sizes, gene_totals, cells, positions, samples = zip(*parts, strict=True)
     stack = np.vstack if isinstance(samples[0], np.ndarray) else sparse.vstack
+    sampled, sample = np.concatenate(positions), stack(samples)
+    if not (kept := wanted[sampled]).all():
+        # A block can't know what later ones hold, and its size mustn't change the sample.
+        kept |= _first_cells(sample, kept, _nonzeros(sample, axis=0) > 0)
+        sampled, sample = sampled[kept], cut(sample, kept, None)
     return Scan(
-        np.concatenate(sizes),
-        np.sum(gene_totals, axis=0),
-        np.concatenate(cells),
-        np.concatenate(sampled),
-        stack(samples),
+        np.concatenate(sizes), np.sum(gene_totals, axis=0), np.concatenate(cells), sampled, sample
     )
 
 
@@ -189,13 +193,12 @@ def _nonzeros(matrix: Matrix, axis: int) -> np.ndarray:
     )
 
 
-def _cover_genes(matrix: Matrix, kept: np.ndarray, seen: np.ndarray, present: np.ndarray) -> None:
-    """Add to `kept` a cell for each `present` gene that no sampled cell has had so far."""
-    if (present & ~seen).any():
-        seen |= _nonzeros(matrix[kept], axis=0) > 0
-    if (missed := present & ~seen).any():
-        kept[matrix[:, missed].argmax(axis=0)] = True
-        seen |= missed
+def _first_cells(matrix: Matrix, kept: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """Mark the first cell with each of the `genes` that no `kept` cell has."""
+    first = np.zeros_like(kept)
+    if (missed := genes & (_nonzeros(matrix[kept], axis=0) == 0)).any():
+        first[(matrix[:, missed] != 0).argmax(axis=0)] = True
+    return first
 
 
 def _check_sample_fits(first: Matrix, n_wanted: int, slot: str) -> None:

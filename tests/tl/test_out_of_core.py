@@ -184,3 +184,18 @@ def test_an_outlying_covariate_is_in_the_sample(counts):
     counts.obs.loc[~stream.choose_sample(300, 200, 0), "mt"] = [99] + [0.05] * 99
     snb.tl.nbmf(counts, 4, covariate_keys="mt", max_cells=200)
     assert share_recovered(counts.obsm["true_factors"], counts.obsm["X_nbmf"]) > 0.93
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_the_sample_has_every_gene_and_is_the_same_whatever_the_blocks(container):
+    values = np.random.default_rng(0).poisson(0.02, (300, 200)).astype(np.float32)
+    adata, wanted = ad.AnnData(container(values)), stream.choose_sample(300, 60, seed=0)
+    expected = wanted & values.any(axis=1)
+    lacking = values.any(axis=0) & ~values[expected].any(axis=0)
+    expected[(values[:, lacking] > 0).argmax(axis=0)] = True
+    assert lacking.sum() > 10
+    for bounds in ([0, 300], [0, 7, 150, 300], list(range(0, 301, 20))):
+        source = stream.open_source(adata, None)._replace(bounds=bounds)
+        found = stream.scan(adata, source, np.ones(200, bool), wanted, if_negative="")
+        np.testing.assert_array_equal(found.sampled, np.flatnonzero(expected))
+        np.testing.assert_array_equal(dense(found.sample), values[expected])
