@@ -11,6 +11,7 @@ from ..compiled import narrow
 from ..device_blocks import Layout, plan_layout
 from ..memory import check_memory
 from ..sharding import place
+from ..threads import single_threaded_blas
 from . import passes
 from .descent import fingerprint
 from .design import Design, Rows
@@ -58,6 +59,7 @@ class Fit(NamedTuple):
     history: History
 
 
+@single_threaded_blas()
 def fit_nb(
     counts: sparse.csr_array,
     library_sizes: np.ndarray,

@@ -1,18 +1,16 @@
 """The CPU's back end: NumPy, with threads over the row blocks or else over the runs."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from ..blocks import Matrix, as_sparse, row_slices
+from ..threads import open_threads
 from .dense_block import DenseBlock
 from .solver import State, Tolerance, advance
 from .sparse_block import SparseBlock, sparse_block
@@ -120,20 +118,6 @@ def unthreaded_host(matrix: Matrix) -> Host:
     return Host(_share_out(matrix, 1), pool=None, batch_size=1, threads_take_runs=True)
 
 
-@contextmanager
-def open_threads() -> Iterator[tuple[ThreadPoolExecutor, int]]:
-    """Take over BLAS's threads: yield a pool of as many, and their number."""
-    blas = _thread_pools().select(user_api="blas")
-    # BLAS's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
-    n_threads = min((pool["num_threads"] for pool in blas.info()), default=os.cpu_count() or 1)
-    pool = ThreadPoolExecutor(n_threads)
-    try:
-        with blas.limit(limits=1):
-            yield pool, n_threads
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def _share_out(
     matrix: Matrix, n_threads: int, *, dense: bool = False, tiled: bool = False
 ) -> list[list[tuple[slice, Products]]]:
@@ -156,8 +140,3 @@ def _share_out(
     cuts = np.searchsorted(matrix.indptr, np.linspace(0, n_nonzeros, n_shares + 1)[:-1])
     slices = (slice(*ends) for ends in pairwise(np.unique([*cuts, n_cells])))
     return [[(rows, sparse_block(matrix, rows))] for rows in slices]
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from ..blocks import Matrix, as_sparse, row_slices, stored_values, totals
-from .host import open_threads, unthreaded_host
+from ..threads import open_threads
+from .host import unthreaded_host
 from .transforms import divide_genes
 from .updates import CELLS, TINY, Loss, Rules, Side, extrapolate, update_side
 
