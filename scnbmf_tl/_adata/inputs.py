@@ -173,7 +173,7 @@ def read_column(adata: AnnData, axis: str, name: str) -> pd.Series:
 def _canonical(matrix: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
     matrix = sparse.csr_array(matrix)
     # anndata reads these two as they were stored, and some of scipy's kernels need one type.
-    index_type = matrix.indices.dtype if matrix.nnz < 2**31 else np.int64
+    index_type = np.int32 if matrix.indices.itemsize <= 4 and matrix.nnz < 2**31 else np.int64
     matrix.indptr = matrix.indptr.astype(index_type, copy=False)
     matrix.indices = matrix.indices.astype(index_type, copy=False)
     if matrix.has_canonical_format and matrix.data.all():

@@ -162,6 +162,13 @@ def _project(adata: AnnData, request: Request) -> _Outcome:
     key = keywords.pop("key", fits[0] if len(fits) == 1 else None)
     if key not in fits:
         raise ValueError(f"The reference holds the fits {fits}. Name one with `--key`.")
+    layer = model.uns[key]["params"].get("layer")
+    transformed_x = "layer" not in keywords and {"normalize", "make_nonnegative"} & set(request.own)
+    if transformed_x and layer is not None and layer in adata.layers:
+        raise ValueError(
+            f"The model was fitted on the layer {layer!r}, which the input has too. Pass "
+            f"`--layer {layer}`, so that it is the one transformed."
+        )
     tl.project(adata, model, key=key, **keywords)
     if model.uns[key]["method"] == "nbmf":
         _cluster(adata, key, request)

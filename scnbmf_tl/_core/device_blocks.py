@@ -52,7 +52,7 @@ CountBlocks: TypeAlias = np.ndarray | jax.Array | Scattered
 
 def plan_layout(n_cells: int, n_genes: int, mesh: Mesh) -> Layout:
     """Choose blocks that suit the device. Similar numbers of cells share a compiled program."""
-    if _is_cpu(mesh):
+    if is_cpu(mesh):
         rows, at_once = max(_CPU_BLOCK_ENTRIES // n_genes, _LEAST_ROWS), BLOCKS_AT_ONCE * mesh.size
     else:
         rows, at_once = max(_ACCELERATOR_BLOCK_ENTRIES // n_genes, 1), mesh.size
@@ -72,7 +72,7 @@ def pack_counts(
     if not (like is None or isinstance(like, Scattered)):
         narrow = np.promote_types(narrow, like.dtype)
     blocks = (counts[block :: layout.n_blocks] for block in range(layout.n_blocks))
-    if _is_cpu(mesh) and _fits_dense(counts, math.prod(shape), narrow):
+    if is_cpu(mesh) and _fits_dense(counts, math.prod(shape), narrow):
         dense = _aligned_zeros(shape, narrow)
         for target, block in zip(dense, blocks, strict=True):
             target.reshape(-1)[_flat_positions(block)] = block.data
@@ -108,7 +108,8 @@ def expand(block: CountBlocks, like: jax.Array) -> jax.Array:
     return filled.reshape(like.shape)
 
 
-def _is_cpu(mesh: Mesh) -> bool:
+def is_cpu(mesh: Mesh) -> bool:
+    """Tell whether the devices are CPUs."""
     return mesh.devices.flat[0].platform == "cpu"
 
 

@@ -5,18 +5,31 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from threading import Lock
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+_lock = Lock()
+_holds: list[tuple[Any, int]] = []  # the first caller's limit and count, once for each caller
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[int]:
-    """Hold BLAS to one thread, since its others spin while they wait. Yield how many it had."""
-    blas = _blas()
-    # BLAS's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
-    n_threads = min((pool["num_threads"] for pool in blas.info()), default=os.cpu_count() or 1)
-    with blas.limit(limits=1):
+    """Hold BLAS to one thread, since its others spin while they wait. Yield how many it had.
+
+    Fits may overlap in a user's threads, so only the last to leave restores the count.
+    """
+    with _lock:
+        _holds.append(_holds[0] if _holds else _hold())
+        limit, n_threads = _holds[0]
+    try:
         yield n_threads
+    finally:
+        with _lock:
+            _holds.pop()
+            if not _holds:
+                limit.restore_original_limits()
 
 
 @contextmanager
@@ -28,6 +41,12 @@ def open_threads() -> Iterator[tuple[ThreadPoolExecutor, int]]:
             yield pool, n_threads
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _hold() -> tuple[Any, int]:
+    # BLAS's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
+    n_threads = min((pool["num_threads"] for pool in _blas().info()), default=os.cpu_count() or 1)
+    return _blas().limit(limits=1), n_threads
 
 
 @cache

@@ -227,7 +227,8 @@ def nbmf(
     if len(counts.sampled) == counts.cells.sum():
         values = spread(fit.cells, counts.cells)
     else:
-        job = counts.cells, counts.genes, counts.library_sizes, design, fit.genes
+        as_stored = fit.genes._replace(means=counts.means[counts.genes])
+        job = counts.cells, counts.genes, counts.library_sizes, design, as_stored
         values = place_cells(adata, source, *job, mesh, progress, folder).cells
     entry = describe_fit(fit, counts, terms, params)
     per_gene = {"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)}

@@ -62,7 +62,7 @@ def project(
         The fit: one of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`.
     layer
         The query's layer with the values. By default the one that the reference was fitted on, if
-        the query has it, and otherwise `X`.
+        the query has it, and otherwise `X`. To use `X` all the same, delete that layer.
     size_factor_key
         For nbmf: the query's size factors, if the reference was fitted with some. They must be on
         the same scale. By default, the column of the same name.

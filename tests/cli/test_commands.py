@@ -112,6 +112,17 @@ def test_projection_onto_nmf(succeeds, refuses, table):
     assert "would replace out/model.h5ad" in refuses(*over_itself)
 
 
+def test_projection_never_transforms_one_matrix_and_reads_another(succeeds, refuses, counts):
+    counts.layers["own"] = counts.X.copy()
+    counts.write_h5ad("data.h5ad")
+    succeeds("nmf", "data.h5ad", "--layer", "own", "-o", "out", "-k", 3)
+    project = shlex.split(
+        "project data.h5ad -r out/model.h5ad -o new --make-nonnegative subtract_min"
+    )
+    assert "--layer own" in refuses(*project)
+    succeeds(*project, "--layer", "own")
+
+
 def test_names_are_never_formulas(succeeds, table):
     table.index = ["=SUM(A1)", "@x", "<script>", "Ünï", *table.index[4:]]
     table.columns = ["+1+1", "-2+3", *table.columns[2:]]

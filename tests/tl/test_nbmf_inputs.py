@@ -81,10 +81,10 @@ def untidy(matrix):
     return result
 
 
-def mixed_indices(matrix):
+def mixed_indices(matrix, indices=np.int32):
     """As anndata reads a file whose `indptr` alone is 64-bit."""
     result = sparse.csr_matrix(matrix, dtype=np.float32)
-    result.indptr = result.indptr.astype(np.int64)
+    result.indptr, result.indices = result.indptr.astype(np.int64), result.indices.astype(indices)
     return result
 
 
@@ -96,6 +96,7 @@ CONTAINERS = {
     "csc_array": sparse.csc_array,
     "untidy": untidy,
     "mixed indices": mixed_indices,
+    "16-bit indices": lambda x: mixed_indices(x, np.int16),
     "int16": lambda x: x.astype(np.int16),
     "sparse uint16": lambda x: sparse.csr_matrix(x.astype(np.uint16)),
     "int64": lambda x: x.astype(np.int64),

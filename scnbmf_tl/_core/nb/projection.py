@@ -6,7 +6,6 @@ doesn't depend on the cells around it.
 """
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -23,15 +22,15 @@ from scipy import sparse
 from ..blocks import prefetched
 from ..checkpoint import Checkpoint
 from ..compiled import compile_for, narrow
-from ..device_blocks import Layout, plan_layout
+from ..device_blocks import Layout, is_cpu, plan_layout
 from ..sharding import Hosts, fetch, local_mesh, place
+from ..threads import single_threaded_blas
 from . import likelihood, passes
 from .design import Design
 from .likelihood import Noise
 from .passes import Data, dot
 from .summary import GeneSide
 
-_LAUNCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
 _MOST_STEPS = 200
 # A Newton step gains half its descent, in log-likelihood. Between these two a cell's step is its
 # last, and fades to nothing, so that rounding can't decide whether a whole step is taken.
@@ -130,7 +129,11 @@ def _launch(mesh: Mesh, stacks: tuple[Data, np.ndarray], frozen: Frozen) -> np.n
         for first in range(0, len(stacks[1]), mesh.size)
     ]
     program = compile_for(project_blocks, mesh, (mesh,), *launches[0], frozen)
-    with ThreadPoolExecutor(_LAUNCHES_AT_ONCE) as pool:
+    # An accelerator runs one large block while it receives the next.
+    with (
+        single_threaded_blas() as n_cores,
+        ThreadPoolExecutor(n_cores if is_cpu(mesh) else 2) as pool,
+    ):
         found = pool.map(lambda launch: np.asarray(program(*launch, frozen)), launches)
         return np.concatenate(list(found))
 
@@ -178,7 +181,7 @@ def _project_block(block: Data, known: jax.Array, frozen: Frozen) -> tuple[jax.A
         # On a convex function, a step is good unless it climbs out more steeply than it went in.
         # A guess may not lead downhill at all, and so passes once it is short enough.
         climb = _inner(move, slopes)
-        allowed = search.descent * jnp.where(search.guessing, 1, search.length)
+        allowed = search.descent * jnp.where(search.guessing, 1, fade * search.length)
         accept = _is_moving(search) & (climb <= allowed)
         inverse = _bfgs(search.inverse, move, slopes - search.slopes, accept & ~search.guessing)
         slopes = jnp.where(accept, slopes, search.slopes)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from scipy import sparse
 
 from scnbmf_tl._core.nb.alignment import align
@@ -23,6 +24,17 @@ def test_a_gap_counts_for_more_than_an_even_spread():
     gap, even = np.linalg.norm(stretch, axis=1)
     assert gap > 1.4 * even
     np.testing.assert_allclose((factors @ stretch).var(axis=0).sum(), factors.var(axis=0).sum())
+
+
+@pytest.mark.parametrize("n_rare", [5, 50, 150])
+def test_a_rare_type_keeps_its_distance(n_rare):
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(5000, 20))
+    factors[:, :5] += rng.normal(0, 4, (6, 5))[rng.integers(6, size=5000)]
+    factors[:n_rare, 7] += 12
+    stretch = align(factors - factors.mean(axis=0), sparse.csr_array((5000, 0))).stretch
+    lengths = np.linalg.norm(stretch, axis=1)
+    assert lengths[7] > 0.95 * lengths[8:].mean()
 
 
 def test_many_batches_that_differ_only_by_chance_damp_nothing():
