@@ -51,9 +51,18 @@ def load(folder: Path, name: str) -> ad.AnnData:
 
 
 def prepare(folder: Path, file: str, n_genes: int | None) -> ad.AnnData:
-    """Read the genes seen in 5 cells, with `highly_variable` marking those to fit."""
+    """Read a data set, ready to fit."""
+    return choose_genes(read(folder, file), n_genes)
+
+
+def read(folder: Path, file: str) -> ad.AnnData:
+    """Read the cells that have one type."""
     adata = ad.read_h5ad(folder / "labelled" / f"{file}.h5ad")
-    adata = adata[adata.obs["cell_type"] != "hybrid"].copy()
+    return adata[adata.obs["cell_type"] != "hybrid"].copy()
+
+
+def choose_genes(adata: ad.AnnData, n_genes: int | None) -> ad.AnnData:
+    """Keep the genes seen in 5 cells, with `highly_variable` marking those to fit."""
     sc.pp.filter_genes(adata, min_cells=5)
     adata.var["highly_variable"] = True
     if n_genes:

@@ -46,20 +46,15 @@ class Input(NamedTuple):
 
 def read_input(adata: AnnData, layer: str | None) -> Input:
     """Read `X` or a layer that is in memory."""
-    matrix, slot = read_matrix(adata, layer)
-    refuse_bad_values(find_bad_values(adata, matrix, 0, allow_negative=True), slot, None)
-    return Input(matrix, slot)
-
-
-def read_matrix(adata: AnnData, layer: str | None) -> tuple[Matrix, str]:
-    """Return `X` or a layer in canonical form, and its name. The values aren't checked."""
     stored, slot = locate_matrix(adata, layer)
     if adata.isbacked or not is_in_memory(stored):
         raise ValueError(
             f"adata is backed or lazy, and this call needs {slot} in memory. Load it with "
             "`adata = adata.to_memory()`."
         )
-    return as_matrix(stored, slot), slot
+    matrix = as_matrix(stored, slot)
+    refuse_bad_values(find_bad_values(adata, matrix, 0, allow_negative=True), slot, None)
+    return Input(matrix, slot)
 
 
 def locate_matrix(adata: AnnData, layer: str | None) -> tuple[Any, str]:

@@ -13,6 +13,7 @@ from .._adata.factors import fitted_blocks, used_cells
 from .._adata.nb_results import StoredNB, read_nb_fit
 from .._adata.results import read_fit
 from .._core.blocks import Matrix, as_sparse, row_slices
+from .._core.compiled import narrow
 from .._core.memory import check_memory
 
 
@@ -94,7 +95,7 @@ def _to_residuals(
     positions: np.ndarray,
     model: StoredNB,
 ) -> None:
-    dispersions, dropout = model.genes.noise
+    dispersions, dropout = narrow(model.genes.noise)
     dropout = 0 if dropout is None else dropout
     for rows, block in blocks:
         counts, own = as_sparse(block[:, positions]), means[rows]

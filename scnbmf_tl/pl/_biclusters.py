@@ -7,9 +7,9 @@ from matplotlib.patches import Rectangle
 from scipy import sparse
 
 from .._adata.arguments import check_integer
-from .._adata.inputs import read_matrix
+from .._adata.factors import used_cells
 from .._adata.nmf_results import fitted_loadings, read_biclusters
-from .._core.blocks import Matrix
+from .._adata.stream import Source, open_source
 from .._core.nmf.transforms import NORMALIZATIONS
 from ._figure import Drawn, finish, literal, single_panel
 
@@ -59,6 +59,7 @@ def biclusters(
     The figure if asked for; else the axes, unless it is shown.
     """
     fit, members = read_biclusters(adata, key)
+    used_cells(adata, fit)
     rank = fit.factors.shape[1]
     if check_integer("factor", factor, least=0) >= rank:
         raise ValueError(f"The fit {key!r} has factors 0 to {rank - 1}, not `factor={factor}`.")
@@ -68,8 +69,8 @@ def biclusters(
     by_loading = np.lexsort((-fitted_loadings(adata, fit)[:, factor], ~in_genes))
     genes = np.flatnonzero(fit.used)[by_loading[: check_integer("n_genes", n_genes, least=1)]]
     samples = np.lexsort((-fit.factors[:, factor], ~in_samples))
-    matrix, _ = read_matrix(adata, fit.uns["params"].get("layer"))
-    scores = _z_scores(matrix[:, genes][samples])
+    source = open_source(adata, fit.uns["params"].get("layer"), writes=False)
+    scores = _z_scores(source, samples, genes)
 
     panel = single_panel(ax, size=(6, 5.5))
     extent = (0, len(samples), len(genes), 0)
@@ -90,9 +91,11 @@ def biclusters(
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)
 
 
-def _z_scores(matrix: Matrix) -> np.ndarray:
-    """Average neighbouring samples down to what can be drawn, then standardize each gene."""
-    n_samples = matrix.shape[0]
-    bins = np.arange(n_samples) * min(n_samples, _MOST_COLUMNS) // n_samples
-    means = sparse.csr_array((1 / np.bincount(bins)[bins], (bins, np.arange(n_samples)))) @ matrix
-    return NORMALIZATIONS["standardize_genes"](means.toarray() if sparse.issparse(means) else means)
+def _z_scores(source: Source, samples: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """Average neighbours in `samples` down to what can be drawn, then standardize each gene."""
+    bins = np.arange(len(samples)) * min(len(samples), _MOST_COLUMNS) // len(samples)
+    averaging = sparse.csc_array((1 / np.bincount(bins)[bins], (bins, samples)))
+    means = np.zeros((averaging.shape[0], len(genes)))
+    for rows, block in source.blocks():
+        means = means + averaging[:, rows] @ block[:, genes]
+    return NORMALIZATIONS["standardize_genes"](means)

@@ -6,6 +6,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._adata.factors import used_cells
 from .._adata.inputs import locate_matrix, read_column
 from .._adata.nb_results import read_nb_fit
 from .._adata.results import read_entry, read_fit
@@ -69,8 +70,8 @@ def zero_fraction(
     """
     fit = read_fit(adata, key, ["nbmf"])
     genes = np.flatnonzero(fit.used)
+    cells = evenly_spaced(np.flatnonzero(used_cells(adata, fit)), _MOST_CELLS)
     model = read_nb_fit(adata, fit, genes)
-    cells = evenly_spaced(np.flatnonzero(model.cells.used), _MOST_CELLS)
     stored, slot = locate_matrix(adata, fit.uns["params"].get("layer") if layer is None else layer)
     values = read_rows(stored, cells, slot)[:, genes]
     if values.min() < 0:

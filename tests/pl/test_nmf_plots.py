@@ -105,6 +105,16 @@ def test_the_bicluster_fills_the_outlined_corner(adata):
     assert scores[:8, : len(samples)].min() > scores[:8, len(samples) :].max()
 
 
+def test_a_backed_file_is_drawn_block_by_block(adata, tmp_path, monkeypatch):
+    adata.copy().write_h5ad(tmp_path / "fit.h5ad")
+    monkeypatch.setattr("scnbmf_tl._adata.stream._ENTRIES_PER_BLOCK", 200)
+    in_memory, backed = (
+        images(pl.biclusters(data, "consensus_rank_k3", return_fig=True))[0]
+        for data in (adata, ad.read_h5ad(tmp_path / "fit.h5ad", backed="r"))
+    )
+    np.testing.assert_allclose(backed, in_memory, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("plot", "error", "message"),
     [
@@ -114,6 +124,7 @@ def test_the_bicluster_fills_the_outlined_corner(adata):
         (lambda adata: pl.consensus(adata[:1]), ValueError, "needs 2"),
         (lambda adata: pl.biclusters(adata, "consensus_rank_k2"), KeyError, r"tl\.biclusters"),
         (lambda adata: pl.biclusters(adata, "consensus_rank_k3", factor=3), ValueError, "0 to 2"),
+        (lambda adata: pl.biclusters(adata[:0], "consensus_rank_k3"), ValueError, r"tl\.project"),
     ],
 )
 def test_refusals_come_before_any_figure(adata, plot, error, message):
