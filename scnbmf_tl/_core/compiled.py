@@ -11,8 +11,8 @@ from jax.sharding import Mesh
 from .sharding import by_rank
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    # The default level compiles more slowly, into no faster code.
-    "cpu": {"xla_backend_optimization_level": 2},
+    # The default level compiles more slowly, into no faster code. The default width skips AVX-512.
+    "cpu": {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512},
     # Searching for the best kernel of each product takes seconds.
     "gpu": {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0},
 }

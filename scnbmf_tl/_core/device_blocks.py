@@ -50,10 +50,11 @@ class Scattered(NamedTuple):
 CountBlocks: TypeAlias = np.ndarray | jax.Array | Scattered
 
 
-def plan_layout(n_cells: int, n_genes: int, mesh: Mesh) -> Layout:
+def plan_layout(n_cells: int, n_genes: int, mesh: Mesh, *, cpu_share: float = 1) -> Layout:
     """Choose blocks that suit the device. Similar numbers of cells share a compiled program."""
     if is_cpu(mesh):
-        rows, at_once = max(_CPU_BLOCK_ENTRIES // n_genes, _LEAST_ROWS), BLOCKS_AT_ONCE * mesh.size
+        rows = math.ceil(cpu_share * max(_CPU_BLOCK_ENTRIES // n_genes, _LEAST_ROWS))
+        at_once = BLOCKS_AT_ONCE * mesh.size
     else:
         rows, at_once = max(_ACCELERATOR_BLOCK_ENTRIES // n_genes, 1), mesh.size
     n_blocks = at_once * math.ceil(n_cells / (rows * at_once))

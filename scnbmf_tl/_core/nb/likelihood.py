@@ -25,10 +25,14 @@ class Noise(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Half the deviance, and what is needed to refit the noise."""
+    """Half the deviance, and what is needed to refit the noise. All add up over entries.
 
-    misfit: Any
-    slope: Any  # of the misfit, in the log dispersion
+    The first three are subtracted only after they are summed, which spares a pass two arrays.
+    """
+
+    count_term: Any  # count x log(count x (mean + size) / (mean x (count + size)))
+    size_term: Any  # size x log((count + size) / (mean + size))
+    residual: Any  # the log-likelihood's derivative in the log mean
     bend: Any  # the second derivative is -(slope + bend)
     excess_information: Any  # the information, times the variance's share beyond the Poisson's
     dropout_score: Any = None
@@ -36,10 +40,31 @@ class Terms(NamedTuple):
     dropout_with_mean: Any = None  # the information that it shares with the log mean ...
     dropout_with_dispersion: Any = None  # ... and with the log dispersion
 
+    @property
+    def misfit(self) -> Any:
+        """Half the deviance."""
+        return self.count_term - self.size_term
+
+    @property
+    def slope(self) -> Any:
+        """The misfit's derivative in the log dispersion."""
+        return self.size_term - self.residual
+
 
 def count_terms(noise: Noise) -> int:
     """Return how many of the `Terms` this noise has."""
     return len(Terms._fields) - (len(Terms._field_defaults) if noise.dropout is None else 0)
+
+
+def log1p(x: jax.Array) -> jax.Array:
+    """Return log(1 + x) for x >= 0. On a CPU, XLA's own takes far longer than its logarithm."""
+
+    def by_log(x: jax.Array) -> jax.Array:
+        # The maximum keeps XLA from cancelling the 1s, between which lies what rounding lost.
+        rounded = jnp.maximum(1 + x, 1)
+        return jnp.log(rounded) + jnp.where(x < 1, x - (rounded - 1), 0)
+
+    return jax.lax.platform_dependent(x, cpu=by_log, default=jnp.log1p)
 
 
 def gradient(counts: jax.Array, means: jax.Array, noise: Noise) -> jax.Array:
@@ -47,7 +72,7 @@ def gradient(counts: jax.Array, means: jax.Array, noise: Noise) -> jax.Array:
     slopes = (means - counts) / (1 + noise.dispersions * means)
     if noise.dropout is None:
         return slopes
-    zero = jnp.exp(-jnp.log1p(noise.dispersions * means) / noise.dispersions)
+    zero = jnp.exp(-log1p(noise.dispersions * means) / noise.dispersions)
     return slopes * _not_dropped(counts, zero, noise.dropout)
 
 
@@ -65,21 +90,15 @@ def assess(counts: jax.Array, means: jax.Array, noise: Noise) -> tuple[jax.Array
     low, high = jnp.minimum(counts, means), jnp.maximum(counts, means)
     # Each ratio is taken larger over smaller, so that log1p is accurate however far it is from 1.
     sign, gap = jnp.sign(error), jnp.abs(error) * sizes
-    size_term = sign * sizes * jnp.log1p(jnp.abs(error) / (low + sizes))
-    count_term = sign * counts * jnp.log1p(gap / (jnp.where(counts > 0, low, 1) * (high + sizes)))
+    size_term = sign * sizes * log1p(jnp.abs(error) / (low + sizes))
+    count_term = sign * counts * log1p(gap / (jnp.where(counts > 0, low, 1) * (high + sizes)))
     residual = error * sizes / (means + sizes)
-    terms = Terms(
-        count_term - size_term,
-        size_term - residual,
-        residual**2 / (counts + sizes),
-        noise.dispersions * weights**2,
-    )
-    return weights, terms if noise.dropout is None else _inflate(
-        counts, residual, terms, noise.dropout
-    )
+    bend, excess = residual**2 / (counts + sizes), noise.dispersions * weights**2
+    terms = Terms(count_term, size_term, residual, bend, excess)
+    return weights, terms if noise.dropout is None else _inflate(counts, terms, noise.dropout)
 
 
-def _inflate(counts: jax.Array, residual: jax.Array, terms: Terms, dropout: jax.Array) -> Terms:
+def _inflate(counts: jax.Array, terms: Terms, dropout: jax.Array) -> Terms:
     is_zero = counts == 0
     zero = jnp.exp(-terms.misfit)  # the negative binomial's chance of it, where the count is zero
     kept = _not_dropped(counts, zero, dropout)
@@ -87,13 +106,14 @@ def _inflate(counts: jax.Array, residual: jax.Array, terms: Terms, dropout: jax.
     score = jnp.where(is_zero, 1 - zero, -1) / chance
     shared = jnp.where(is_zero, zero / chance**2, 0)
     return Terms(
-        jnp.where(is_zero, 0, terms.misfit) - jnp.log(chance),
-        kept * terms.slope,
+        jnp.where(is_zero, kept * terms.size_term, terms.count_term) - jnp.log(chance),
+        kept * terms.size_term,
+        kept * terms.residual,
         kept * (terms.bend + (1 - kept) * terms.slope**2),
         terms.excess_information / (1 - dropout),
         score,
         score**2,
-        shared * residual,
+        shared * terms.residual,
         -shared * terms.slope,
     )
 

@@ -107,9 +107,9 @@ def assess(
         weights, terms = likelihood.assess(counts, means, noise)
         curvature, ridge = jnp.split(dot(weights, gene_moments.T), 2, axis=1)
         variances = (block.offsets > PADDING_OFFSET) * cell_priors / (1 + cell_priors * curvature)
-        # XLA's CPU back end runs a product much faster than it runs a sum down columns.
-        ones = np.ones((1, len(cells)), means.dtype)
-        by_gene = [dot(ones, term) for term in terms if term is not None]
+        # On a CPU a product of matrices is far faster than one with a vector, or than a sum.
+        ones = np.ones((2, len(cells)), means.dtype)
+        by_gene = [dot(ones, term)[:1] for term in terms if term is not None]
         by_gene += [
             dot(jnp.concatenate([cells**2, variances], axis=1).T, weights),
             *_by_level(block, weights, len(genes) - cells.shape[1]),

@@ -31,6 +31,8 @@ from .likelihood import Noise
 from .passes import Data, dot
 from .summary import GeneSide
 
+# Of a fit's block. A launch whose temporaries pass 32 MB has malloc map fresh pages every time.
+_BLOCK_SHARE = 1 / 3
 _MOST_STEPS = 200
 # A Newton step gains half its descent, in log-likelihood. Between these two a cell's step is its
 # last, and fades to nothing, so that rounding can't decide whether a whole step is taken.
@@ -85,7 +87,7 @@ def project_nb(
     """
     own_mesh, results = local_mesh(mesh), []
     frozen = place(own_mesh, _freeze(genes))
-    n_rows = plan_layout(most_cells, len(genes.intercepts), own_mesh).n_rows
+    n_rows = plan_layout(most_cells, len(genes.intercepts), own_mesh, cpu_share=_BLOCK_SHARE).n_rows
     for cells, layout, stacks in prefetched(_deal(blocks, library_sizes, design, n_rows, own_mesh)):
         checkpoint = checkpoints and Checkpoint.of(checkpoints, stacks, fetch(frozen))
         found = checkpoint.load(like=0) if checkpoint else None
@@ -201,7 +203,7 @@ def _project_block(block: Data, known: jax.Array, frozen: Frozen) -> tuple[jax.A
     search = jax.lax.while_loop(unfinished, step, _guess(counts, start, frozen))
 
     weights, terms = likelihood.assess(counts, means_at(search.values), frozen.noise)
-    usual = weights * jnp.log1p(0.5 / (weights + 1e-30))
+    usual = weights * likelihood.log1p(0.5 / (weights + 1e-30))
     penalty = dot(search.values**2, frozen.precisions) / 2
     misfit = (terms.misfit.sum(axis=1) + penalty) / usual.sum(axis=1)
     return jnp.column_stack([search.values, misfit]), ()

@@ -48,6 +48,11 @@ def test_the_smallest_dispersion_is_poisson_even_in_float32(mean):
     np.testing.assert_allclose(found, stats.poisson.logpmf(counts, means), atol=5e-3)
 
 
+def test_log1p_keeps_its_digits_when_compiled():
+    x = np.array([0, *np.geomspace(1e-30, 1e30, 5000), np.inf, np.nan], np.float32)
+    np.testing.assert_allclose(jax.jit(likelihood.log1p)(x), np.log1p(x.astype(float)), rtol=4e-7)
+
+
 def test_counts_far_from_their_means_keep_their_digits():
     counts, means = np.array([1e7, 1.0, 0.0, 3.0]), np.array([1e-6, 1e9, 1e9, 1e-12])
     expected = np.log(counts + 1) - counts * np.log1p(2 / means) - 2 * np.log1p(means / 2)  # size 2
