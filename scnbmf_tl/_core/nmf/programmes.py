@@ -6,13 +6,15 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 from .updates import Loss
 
 # A factor is an outlier if its nearest neighbours, as many as this share of the runs, lie further
 # than this on average. Factors have length 1, so the distance is a cosine of 0.875.
 _NEIGHBOURHOOD, _OUTLIER_DISTANCE = 0.3, 0.5
-_N_CLUSTERINGS = 5
+_N_CLUSTERINGS = 10
+_AXES_A_PROGRAMME = 3
 
 
 class Programmes(NamedTuple):
@@ -36,7 +38,7 @@ def find_programmes(runs: np.ndarray, loss: Loss, best: int, seed: int) -> Progr
     # Some programmes may recur in no run. The best run's factors then stand for them, with a low
     # stability; without them the clustering would have to cut a stable programme in two.
     is_candidate = kept | (np.arange(len(pooled)) // rank == best)
-    labels = _cluster(points[is_candidate], rank, seed)
+    labels = _cluster(points[is_candidate], rank, seed % 2**32)
     members = (np.flatnonzero(is_candidate)[labels == label] for label in range(rank))
     medians = [np.median(pooled[rows], axis=0) if len(rows) else 0 * pooled[0] for rows in members]
     loadings = normalize(np.array(medians), norm="l1")
@@ -57,9 +59,12 @@ def _is_typical(points: np.ndarray, n_neighbours: int) -> np.ndarray:
 
 
 def _cluster(points: np.ndarray, rank: int, seed: int) -> np.ndarray:
+    # The clusters' centres span only `rank` dimensions, and k-means is slow in thousands.
+    axes = randomized_svd(points, _AXES_A_PROGRAMME * rank, n_iter=2, random_state=seed)[2]
+    points = points @ axes.T
     # Runs that agree exactly on fewer factors than the rank leave the other programmes empty.
     n_clusters = min(rank, len(np.unique(points.round(3), axis=0)))
-    return KMeans(n_clusters, n_init=_N_CLUSTERINGS, random_state=seed % 2**32).fit_predict(points)
+    return KMeans(n_clusters, n_init=_N_CLUSTERINGS, random_state=seed).fit_predict(points)
 
 
 def _stability(programmes: np.ndarray, runs: np.ndarray) -> np.ndarray:
