@@ -89,7 +89,8 @@ def extrapolate(
     push = current - previous
     push *= momentum
     if not rules.is_multiplicative:
-        return xp.maximum(current + push, 0)
+        push += current
+        return xp.maximum(push, xp.zeros_like(push[0, 0]))
     # The Padé form of current * (current / previous) ** momentum, which is cheaper and bounded.
     below = current + previous
     below += TINY
@@ -124,11 +125,12 @@ def _coordinate_descent(own: Array, cross: Array, gram: Array, unit_sums: bool) 
     inverse = (curvature > TINY) / (curvature + TINY)
     aim = cross * inverse
     keep = xp.where(curvature > TINY, (identity - 1) * gram * inverse, identity)
+    zeros = xp.zeros_like(own[:, 0])  # NumPy's maximum is far slower against a scalar
 
     def solve(index: Any, factors: Array) -> Array:
         factor = index % rank
         best = aim[:, factor] + (keep[:, factor, None] @ factors)[:, 0]
-        best = _onto_simplex(best, xp.ones_like(best)) if unit_sums else xp.maximum(best, 0)
+        best = _onto_simplex(best, xp.ones_like(best)) if unit_sums else xp.maximum(best, zeros)
         if isinstance(factors, np.ndarray):
             factors[:, factor] = best
             return factors
