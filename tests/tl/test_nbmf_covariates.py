@@ -198,6 +198,14 @@ def test_zero_inflation_recovers_the_dropout_rate(dropout):
     assert share_recovered(adata.obsm["true_factors"], adata.obsm["X_nbmf"]) > 0.95
 
 
+def test_low_counts_are_not_taken_for_dropout():
+    rng = np.random.default_rng(0)
+    means = 0.3 * np.exp(rng.normal(size=(600, 3)) @ rng.normal(0, 0.3, (3, 300)))
+    adata = ad.AnnData(rng.poisson(rng.gamma(2, means / 2)))
+    snb.tl.nbmf(adata, 5, zero_inflated=True)
+    assert adata.var["nbmf_dropout"].median() < 0.03
+
+
 def test_gene_covariates_inform_the_dropout_rate():
     adata, rng = snb.datasets.simulate(600, 300, n_comps=4, mean_count=8), np.random.default_rng(0)
     adata.var["gc"] = rng.random(300)

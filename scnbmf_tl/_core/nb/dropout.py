@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from ..blocks import totals
 from .dispersion import MIN_DISPERSION
 from .likelihood import Noise, Terms
 
@@ -14,12 +15,15 @@ _LEAST_OWN_SHARE = 0.02
 
 
 def first_dropout(counts: sparse.csr_array, dispersions: np.ndarray, *, refit: bool) -> Noise:
-    """Guess that the zeros of the most widely detected genes are mostly dropout.
+    """Guess that the most widely detected genes' zeros, beyond a Poisson's, are mostly dropout.
 
     From too low a guess the dispersions grow to explain the zeros, and leave that state slowly.
+    Where all means are low the counts can hardly correct a guess, so it is then close to none.
     """
     zeros = 1 - np.bincount(counts.indices, minlength=counts.shape[1]) / counts.shape[0]
-    dropout = np.clip(0.8 * np.minimum(zeros, np.quantile(zeros, 0.02)), _BOUNDS[0], 0.5)
+    poisson = np.exp(-totals(counts, axis=0) / counts.shape[0])
+    excess = np.quantile(zeros, 0.02) - np.quantile(poisson, 0.02)
+    dropout = np.clip(0.8 * np.minimum(zeros, excess), _BOUNDS[0], 0.5)
     if refit:
         # At high means the first estimate has taken about this much of the dropout for dispersion.
         dispersions = np.maximum(dispersions / (1 + 8 * dropout), MIN_DISPERSION)
