@@ -35,10 +35,8 @@ def singlets(folder: Path, file: str, *, one_batch: bool) -> ad.AnnData:
 
 def principal_components(adata: ad.AnnData, values: str) -> np.ndarray:
     """`values` is "log", "scaled" or "Pearson"."""
-    adata = adata.copy()
     if values != "Pearson":
-        sc.pp.normalize_total(adata, target_sum=1e4)
-        sc.pp.log1p(adata)
+        adata = harness.logged(adata)
     adata = adata[:, adata.var["highly_variable"]].copy()
     if values == "scaled":
         sc.pp.scale(adata, max_value=10)

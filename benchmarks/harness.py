@@ -66,10 +66,14 @@ def choose_genes(adata: ad.AnnData, n_genes: int | None) -> ad.AnnData:
     sc.pp.filter_genes(adata, min_cells=5)
     adata.var["highly_variable"] = True
     if n_genes:
-        logged = sc.pp.log1p(sc.pp.normalize_total(adata, target_sum=1e4, copy=True), copy=True)
-        variable = sc.pp.highly_variable_genes(logged, n_top_genes=n_genes, inplace=False)
+        variable = sc.pp.highly_variable_genes(logged(adata), n_top_genes=n_genes, inplace=False)
         adata.var["highly_variable"] = variable["highly_variable"].to_numpy()
     return adata
+
+
+def logged(adata: ad.AnnData) -> ad.AnnData:
+    """Return a copy with log1p of counts per 10,000."""
+    return sc.pp.log1p(sc.pp.normalize_total(adata, target_sum=1e4, copy=True), copy=True)
 
 
 @contextmanager

@@ -84,10 +84,14 @@ def _write(
         cautions=cautions,
     )
     # A model can't repeat these transforms, which depend on the samples at hand, for new ones.
-    if outcome.has_model and not {"normalize", "make_nonnegative"} & own.keys():
+    if outcome.has_model and not _is_transformed(request):
         io.write_model(adata, folder / "model.h5ad", key=outcome.key)
     adata.uns["scnbmf_command"] = request.typed
     write_h5ad(adata, folder / "results.h5ad")
+
+
+def _is_transformed(request: Request) -> bool:
+    return "normalize" in request.own or "make_nonnegative" in request.own
 
 
 def _only(keywords: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -163,7 +167,7 @@ def _project(adata: AnnData, request: Request) -> _Outcome:
     if key not in fits:
         raise ValueError(f"The reference holds the fits {fits}. Name one with `--key`.")
     layer = model.uns[key]["params"].get("layer")
-    transformed_x = "layer" not in keywords and {"normalize", "make_nonnegative"} & set(request.own)
+    transformed_x = "layer" not in keywords and _is_transformed(request)
     if transformed_x and layer is not None and layer in adata.layers:
         raise ValueError(
             f"The model was fitted on the layer {layer!r}, which the input has too. Pass "

@@ -33,9 +33,10 @@ def single_threaded_blas() -> Iterator[int]:
 
 
 @contextmanager
-def open_threads() -> Iterator[tuple[ThreadPoolExecutor, int]]:
-    """Take over BLAS's threads: yield a pool of as many, and their number."""
-    with single_threaded_blas() as n_threads:
+def open_threads(n_threads: int | None = None) -> Iterator[tuple[ThreadPoolExecutor, int]]:
+    """Take over BLAS's threads: yield a pool, by default of as many, and its size."""
+    with single_threaded_blas() as n_held:
+        n_threads = n_threads or n_held
         pool = ThreadPoolExecutor(n_threads)
         try:
             yield pool, n_threads

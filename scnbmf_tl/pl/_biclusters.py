@@ -59,7 +59,7 @@ def biclusters(
     The figure if asked for; else the axes, unless it is shown.
     """
     fit, members = read_biclusters(adata, key)
-    used_cells(adata, fit)
+    used_cells(adata, fit)  # refuses a saved model
     rank = fit.factors.shape[1]
     if check_integer("factor", factor, least=0) >= rank:
         raise ValueError(f"The fit {key!r} has factors 0 to {rank - 1}, not `factor={factor}`.")

@@ -51,7 +51,7 @@ class Terms(NamedTuple):
         return self.size_term - self.residual
 
 
-def count_terms(noise: Noise) -> int:
+def number_of_terms(noise: Noise) -> int:
     """Return how many of the `Terms` this noise has."""
     return len(Terms._fields) - (len(Terms._field_defaults) if noise.dropout is None else 0)
 

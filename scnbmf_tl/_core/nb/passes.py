@@ -126,7 +126,7 @@ def assess(
 def read_assessment(per_cell: Any, sums: Any, noise: Noise) -> Assessment:
     """Bring the sums of `assess` to the host, and name its results."""
     squares, uncertainty, gained, by_gene = (np.asarray(part, np.float64) for part in sums)
-    n_terms = likelihood.count_terms(noise)
+    n_terms = likelihood.number_of_terms(noise)
     terms, curvature, ridge, levels = np.split(by_gene, n_terms + len(squares) * np.arange(3))
     return Assessment(
         likelihood.Terms(*terms),

@@ -7,7 +7,6 @@ doesn't depend on the cells around it.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -24,7 +23,7 @@ from ..checkpoint import Checkpoint
 from ..compiled import compile_for, narrow
 from ..device_blocks import Layout, is_cpu, plan_layout
 from ..sharding import Hosts, fetch, local_mesh, place
-from ..threads import single_threaded_blas
+from ..threads import open_threads
 from . import likelihood, passes
 from .design import Design
 from .likelihood import Noise
@@ -132,10 +131,7 @@ def _launch(mesh: Mesh, stacks: tuple[Data, np.ndarray], frozen: Frozen) -> np.n
     ]
     program = compile_for(project_blocks, mesh, (mesh,), *launches[0], frozen)
     # An accelerator runs one large block while it receives the next.
-    with (
-        single_threaded_blas() as n_cores,
-        ThreadPoolExecutor(n_cores if is_cpu(mesh) else 2) as pool,
-    ):
+    with open_threads(None if is_cpu(mesh) else 2) as (pool, _):
         found = pool.map(lambda launch: np.asarray(program(*launch, frozen)), launches)
         return np.concatenate(list(found))
 
