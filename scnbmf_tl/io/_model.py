@@ -18,7 +18,9 @@ from .._core.files import staged
 _ELEMENTS = ("obs", "var", "obsm", "varm", "uns")
 
 
-def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = None) -> None:
+def write_model(
+    adata: AnnData, path: str | PathLike[str], *, key: str | None = None, overwrite: bool = False
+) -> None:
     """Save a fit as a small .h5ad file, with no cells and no pickled objects.
 
     Parameters
@@ -29,10 +31,16 @@ def write_model(adata: AnnData, path: str | PathLike[str], *, key: str | None = 
         The file. It is replaced in one step, so a failure leaves any earlier one whole.
     key
         The fit to save. By default all of them.
+    overwrite
+        Replace a file that isn't a model, such as one with cells. A model is always replaced.
     """
     path = Path(path).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise FileNotFoundError(f"`path` must name a file in a folder that exists, not '{path}'.")
+    if path.exists() and not (overwrite or _is_model(path)):
+        raise FileExistsError(
+            f"'{path}' exists and isn't a model. Choose another `path`, or pass `overwrite=True`."
+        )
     keys = (stored_keys(adata, FIT_METHODS) or ["nbmf"]) if key is None else [key]
     model = AnnData(
         obs=pd.DataFrame(index=adata.obs_names[:0]), var=pd.DataFrame(index=adata.var_names)
@@ -67,3 +75,10 @@ def read_model(path: str | PathLike[str]) -> AnnData:
     if not stored_keys(model, FIT_METHODS):
         raise ValueError(f"{str(path)!r} holds no fit. Save one with `scnbmf_tl.io.write_model`.")
     return model
+
+
+def _is_model(path: Path) -> bool:
+    try:
+        return read_model(path).n_obs == 0
+    except ValueError:
+        return False
