@@ -155,7 +155,7 @@ def test_unreadable_models_say_why(counts, fitted, tmp_path):
     counts.write_h5ad(path)
     with pytest.raises(ValueError, match="holds no fit"):
         snb.io.read_model(path)
-    snb.io.write_model(fitted, path)
+    snb.io.write_model(fitted, path, overwrite=True)
     with h5py.File(path, "r+") as file:
         file["uns/nbmf/format_version"][()] = 99
     with pytest.raises(ValueError, match="newer scnbmf_tl"):
