@@ -1,0 +1,1 @@
+"""What the count model assumes. Nothing here loops over cells or knows about devices."""
