@@ -71,7 +71,7 @@ def test_a_sample_of_genes_gives_the_trend_of_all(method, monkeypatch):
     sizes, rates = np.linspace(0.5, 2, 200), np.geomspace(0.5, 200, 1200)
     counts = draw(sizes, rates, 0.2 + 1 / np.sqrt(rates))
     whole = estimate_dispersion(counts, sizes, method=method)
-    monkeypatch.setattr(estimate, "_TREND_GENES", 400)
+    monkeypatch.setattr(estimate, "TREND_GENES", 400)
     sampled = estimate_dispersion(counts, sizes, method=method)
     np.testing.assert_allclose(sampled.trend, whole.trend, rtol=0.08)
     np.testing.assert_allclose(sampled.values, whole.values, rtol=0.08)

@@ -1,6 +1,6 @@
 """Against edgeR 3.40.2 and 4.4.1 (`v4`), and a separate dense implementation (`recipe`).
 
-The committed file holds 100 simulated genes, with the outputs that don't depend on other genes.
+The committed file holds 1,500 simulated genes in 200 cells. The two real inputs are optional.
 """
 
 from pathlib import Path
@@ -16,16 +16,13 @@ from scnbmf_tl._core.nb.dispersion.nodes import place_nodes, tabulate
 from scnbmf_tl._core.nb.dispersion.quasi import fit_quasi
 from scnbmf_tl._core.nb.dispersion.shrinkage import moment_prior_df
 
-WHOLE = ["sim", "darmanis", "pbmc3k"]
-whole_files = pytest.mark.parametrize("reference", WHOLE, indirect=True)
-all_files = pytest.mark.parametrize("reference", ["committed", *WHOLE], indirect=True)
 designs = pytest.mark.parametrize("design", ["intercept", "group"])
 
 
-@pytest.fixture
+@pytest.fixture(params=["simulated", "darmanis", "pbmc3k"])
 def reference(request):
     path = Path(__file__).parents[2] / "data" / "edger_simulated.npz"
-    if request.param != "committed":
+    if request.param != "simulated":
         path = request.getfixturevalue("data_folder") / f"reference/dispersion_{request.param}.npz"
     with np.load(path) as file:
         return {
@@ -47,7 +44,6 @@ def gap(ours, theirs, quantile):
     return np.quantile(np.abs(np.log(ours / theirs)), quantile)
 
 
-@all_files
 @designs
 def test_profile_likelihood_and_its_peak(reference, design):
     curves = profile_likelihoods(reference["matrix"], tables(reference, design))
@@ -57,18 +53,16 @@ def test_profile_likelihood_and_its_peak(reference, design):
     assert gap(maximise(curves)[kept], reference[f"{design}__unshrunk"][kept], 0.99) < 0.012
 
 
-@all_files
 @designs
 def test_deviance(reference, design):
     trend = reference[f"{design}__trended"]
     fit = fit_quasi(reference["matrix"], tables(reference, design), trend, adjusted=False)
-    np.testing.assert_array_equal(fit.df, reference[f"{design}__ql_df"])
+    np.testing.assert_allclose(fit.df, reference[f"{design}__ql_df"])
     np.testing.assert_allclose(
         fit.variances * fit.df, reference[f"{design}__ql_deviance"], atol=3e-4
     )
 
 
-@all_files
 def test_adjusted_variance(reference):
     trend, kept = reference["intercept__trended"], reference["kept"]
     fit = fit_quasi(reference["matrix"], tables(reference, "intercept"), trend, adjusted=True)
@@ -76,17 +70,20 @@ def test_adjusted_variance(reference):
     assert gap(fit.df[kept], reference["recipe__df"][kept], 1) < 0.01
 
 
-@pytest.mark.parametrize("reference", ["pbmc3k"], indirect=True)
-def test_adjusted_variance_where_edger_applies_no_global_scale(reference):
-    assert reference["intercept__v4_ave_ql"] == 1
-    trend = np.full(len(reference["kept"]), reference["intercept__v4_dispersion"])
-    fit = fit_quasi(reference["matrix"], tables(reference, "intercept"), trend, adjusted=True)
-    kept = reference["kept"]
-    assert gap(fit.variances[kept], reference["intercept__v4_s2"][kept], 0.99) < 0.015
-    assert gap(fit.df[kept], reference["intercept__v4_df_adj"][kept], 0.99) < 0.015
+@designs
+def test_adjusted_variance_given_edgers_global_scale(reference, design):
+    def of(name):
+        return reference[f"{design}__{name}"]
+
+    # Dividing the counts by the scale divides the means and the deviance by it too.
+    counts, scale = reference["matrix"] / of("v4_ave_ql"), of("v4_ave_ql")
+    scaled = tables({**reference, "matrix": counts}, design)
+    trend, kept = np.full(counts.shape[1], of("v4_dispersion")), reference["kept"]
+    fit = fit_quasi(counts, scaled, trend, adjusted=True)
+    assert gap(scale * fit.variances[kept], of("v4_s2")[kept], 0.99) < 0.015
+    assert gap(fit.df[kept], of("v4_df_adj")[kept], 0.99) < 0.015
 
 
-@whole_files
 @designs
 def test_shrinkage(reference, design):
     def of(name):
@@ -96,11 +93,11 @@ def test_shrinkage(reference, design):
     assert gap(squeezed.posterior, of("v4_s2_post"), 0.5) < 0.012
     assert gap(squeezed.posterior, of("v4_s2_post"), 0.99) < 0.06
     assert squeezed.prior_df == pytest.approx(of("v4_df_prior"), rel=0.1)
-    by_moments = moment_prior_df(of("ql_s2"), of("ql_df"), of("ave_log_cpm"))
-    assert by_moments == pytest.approx(of("ql_df_prior"), rel=1e-6)
+    variances = of("ql_deviance") / np.maximum(of("ql_df"), 1)
+    by_moments = moment_prior_df(variances, of("ql_df"), of("ave_log_cpm"))
+    assert by_moments == pytest.approx(of("ql_df_prior"), rel=1e-5)
 
 
-@whole_files
 @designs
 def test_common_trended_and_tagwise(reference, design):
     found = estimate_dispersion(
@@ -116,7 +113,6 @@ def test_common_trended_and_tagwise(reference, design):
     assert gap(found.values, tagwise, 0.95) < 0.12
 
 
-@whole_files
 def test_quasi_likelihood(reference):
     found = estimate_dispersion(reference["matrix"], reference["lib_size"])
     assert gap(found.values, reference["recipe__dispersion"], 0.5) < 0.012

@@ -9,17 +9,13 @@ from scipy import sparse
 from ...groups import group_rows
 from .likelihood import maximise, profile_likelihoods
 from .moments import MIN_DISPERSION
-from .nodes import Table, fit_rates, place_nodes, tabulate
+from .nodes import Table, place_nodes, tabulate
 from .quasi import fit_quasi, quasi_to_dispersion
 from .shrinkage import moment_prior_df, squeeze_variances
-from .smoothing import local_fit
+from .trend import TREND_GENES, fit_trend
 
 Method: TypeAlias = Literal["ql", "tagwise", "trended", "common"]
 METHODS = get_args(Method)
-
-_LEAST_TOTAL = 5
-_TREND_GENES = 2000
-_PRIOR_COUNT = 2
 
 
 class Dispersions(NamedTuple):
@@ -53,40 +49,28 @@ def estimate_dispersion(
     pooled = tables[0]
     if len(tables) > 1:
         pooled = tabulate(counts, place_nodes(library_sizes, np.arange(n_cells)))
-    totals = np.zeros(n_genes)
-    totals[pooled.genes] = pooled.counts.sum(axis=0).astype(np.float32)  # whole totals stay whole
+    fit = fit_trend(pooled, n_genes, lambda genes: _curves(counts, tables, genes), TREND_GENES)
+    trend, common = np.maximum(fit.values, MIN_DISPERSION), max(fit.common, MIN_DISPERSION)
 
-    # Rarer genes say too little, and take the trend. If all are that rare, the best must do.
-    kept = np.flatnonzero(totals >= min(_LEAST_TOTAL, totals.max()))
-    sample = _spread_evenly(kept, totals[kept])
-    curves = _curves(counts, tables, sample)
-    common = maximise(curves.sum(axis=0, keepdims=True)).item()
-    abundance = _abundance(pooled, n_genes, common)
-    span = 0.25 + 0.75 * np.sqrt(50 / len(kept))
-    anchors, shared = local_fit(abundance[sample], curves, span, linear=False)
-    trend = np.exp(np.interp(abundance, anchors, np.log(maximise(shared))))
-    trend, common = np.maximum(trend, MIN_DISPERSION), max(common, MIN_DISPERSION)
-
+    # The other genes keep the trend.
+    kept = fit.informative
+    abundance = fit.abundance[kept]
     values, prior_df = (np.full(n_genes, common) if method == "common" else trend.copy()), np.inf
-    if method == "ql" and totals.any():
+    if method == "ql" and fit.totals.any():
         variances, df, means = (a[kept] for a in fit_quasi(counts, tables, trend, adjusted=True))
-        posterior, _, prior_df = squeeze_variances(variances, df, abundance[kept])
+        posterior, _, prior_df = squeeze_variances(variances, df, abundance)
         values[kept] = quasi_to_dispersion(posterior, trend[kept], means)
     elif method == "tagwise":
         variances, df, _ = (a[kept] for a in fit_quasi(counts, tables, trend, adjusted=False))
-        prior_df = moment_prior_df(variances, df, abundance[kept])
+        prior_df = moment_prior_df(variances, df, abundance)
         if np.isfinite(prior_df):
-            own = curves if len(sample) == len(kept) else _curves(counts, tables, kept)
-            prior = np.transpose([np.interp(abundance[kept], anchors, at) for at in shared.T])
+            has_all = len(fit.curves) == len(kept)
+            own = fit.curves if has_all else _curves(counts, tables, kept)
+            prior = [np.interp(abundance, fit.anchors, at) for at in fit.shared_curves.T]
             weight = prior_df / (n_cells - len(tables))
-            values[kept] = np.maximum(maximise(own + weight * prior), MIN_DISPERSION)
-    return Dispersions(values, trend, common, float(prior_df), totals / n_cells, abundance)
-
-
-def _spread_evenly(genes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Choose genes for the trend at evenly spaced ranks of abundance."""
-    ranks = np.linspace(0, len(genes) - 1, min(len(genes), _TREND_GENES)).round().astype(int)
-    return np.sort(genes[np.argsort(totals, kind="stable")[ranks]])
+            values[kept] = np.maximum(maximise(own + weight * np.transpose(prior)), MIN_DISPERSION)
+    means = fit.totals / n_cells
+    return Dispersions(values, trend, common, float(prior_df), means, fit.abundance)
 
 
 def _curves(counts: sparse.csr_array, tables: Sequence[Table], genes: np.ndarray) -> np.ndarray:
@@ -94,10 +78,3 @@ def _curves(counts: sparse.csr_array, tables: Sequence[Table], genes: np.ndarray
     if 2 * len(genes) > counts.shape[1]:
         return profile_likelihoods(counts, tables)[genes]
     return profile_likelihoods(counts[:, genes], [table.select(genes) for table in tables])
-
-
-def _abundance(pooled: Table, n_genes: int, dispersion: float) -> np.ndarray:
-    """Return log2 of each gene's fitted rate after adding a prior count in proportion to depth."""
-    counts = np.tile(_PRIOR_COUNT * pooled.cells * pooled.nodes.sizes, n_genes)
-    counts[:, pooled.genes] += pooled.counts
-    return np.log2(fit_rates(pooled._replace(genes=np.arange(n_genes), counts=counts), dispersion))

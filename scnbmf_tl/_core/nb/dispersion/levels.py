@@ -7,7 +7,7 @@ from scipy import sparse
 
 from ...groups import nonzero_slices
 
-# Of float32's 23 fraction bits this leaves 9: whole counts up to 1,024 are levels of their own.
+# This keeps 9 of float32's 23 fraction bits, so whole counts up to 1,024 are not rounded.
 _DROPPED_BITS = 14
 _TINY = np.finfo(np.float32).tiny
 
@@ -15,10 +15,11 @@ _TINY = np.finfo(np.float32).tiny
 def sum_over_counts(
     counts: sparse.csr_array, function: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """Sum a smooth `function`, from a column of counts to a row of terms for each, by gene.
+    """Sum a smooth `function` over each gene's non-zero counts, as genes x terms.
 
-    It is evaluated once per level, a count with its last bits dropped, and interpolated in between.
-    That bounds the work when counts are large or fractional, and needs no sorting.
+    `function` takes a column of counts and returns a row of terms for each. It is evaluated only at
+    levels, which are the counts rounded down by dropping their last bits, and interpolated between
+    them. That bounds the work when counts are large or fractional, and needs no sorting.
     """
     bits = counts.data.astype(np.float32, copy=False).view(np.int32)
     occurs = np.zeros((bits.max(initial=0) >> _DROPPED_BITS) + 2, dtype=bool)

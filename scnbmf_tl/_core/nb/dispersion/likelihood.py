@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.interpolate import CubicSpline
 from scipy.special import gammaln
 
+from ..model.family import Family
 from .levels import sum_over_counts
 from .nodes import Table, fit_rates
 
@@ -17,18 +18,17 @@ def profile_likelihoods(counts: sparse.csr_array, tables: Sequence[Table]) -> np
     """Return each gene's adjusted log-likelihood along `GRID`, up to a constant per gene."""
     curves = sum_over_counts(counts, _gamma_terms)
     for table in tables:
-        sizes, cells, rates = table.nodes.sizes, table.cells, None
-        totals, exposure = table.counts.sum(axis=0), (cells * sizes).ravel()
+        cells, totals, rates = table.cells, table.counts.sum(axis=0), None
         terms = np.empty((len(GRID), len(table.genes)))
         for point, dispersion in enumerate(GRID):
             rates = fit_rates(table, dispersion, rates)
-            inflation = 1 + sizes * (dispersion * rates)  # variance over mean
-            information = rates * (exposure @ (1 / inflation))
-            terms[point] = (
-                totals * np.log(dispersion * rates)
-                - np.einsum("ng,ng->g", table.counts + cells / dispersion, np.log(inflation))
-                - np.log(information) / 2
+            means = table.nodes.library_sizes * rates
+            # `log_likelihood_kernel`, less a constant, arranged to need one logarithm a node.
+            kernel = totals * np.log(dispersion * rates) - np.einsum(
+                "ng,ng->g", table.counts + cells / dispersion, np.log(1 + dispersion * means)
             )
+            information = cells.ravel() @ Family(dispersion).information(means)
+            terms[point] = kernel - np.log(information) / 2
         curves[table.genes] += terms.T
     return curves
 

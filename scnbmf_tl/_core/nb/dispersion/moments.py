@@ -3,16 +3,19 @@
 from functools import cache
 
 import numpy as np
-from scipy.special import betaln
+
+from ..model.family import Family, saturated_log_likelihood
 
 MIN_DISPERSION = 0.01
 MAX_DISPERSION = 102.4
 
 _LOG_MEANS = np.linspace(np.log(1e-8), np.log(1e8), 161)
 _LOG_DISPERSIONS = np.linspace(np.log(MIN_DISPERSION), np.log(MAX_DISPERSION), 28)
-# Larger counts are summed in bins of relative width 1/10, the spread at the smallest dispersion.
+# Larger counts are summed in bins 10% wide, which is their standard deviation at `MIN_DISPERSION`.
 _EXACT_COUNTS = 10
 _LARGEST_COUNT = 4e11
+# Counts beyond this have no weight, and exp is slow when it underflows.
+_LARGEST_DEVIANCE = 400
 
 
 def deviance_moments(means: np.ndarray, dispersions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,20 +41,6 @@ def deviance_moments(means: np.ndarray, dispersions: np.ndarray) -> tuple[np.nda
     return interpolate(log_scale), interpolate(log_df)
 
 
-def misfit(
-    counts: np.ndarray, means: np.ndarray, sizes: np.ndarray, cells: np.ndarray | float = 1
-) -> np.ndarray:
-    """Return the part of the negative log-likelihood that depends on the mean.
-
-    `counts` may be summed over several `cells` with the same mean. The unit deviance is twice the
-    excess over `misfit(counts, counts, sizes)`.
-    """
-    means = np.maximum(means, 1e-100, dtype=np.float64)
-    ratio = means / sizes
-    # log1p takes three times as long, and sizes of at most 100 don't need its digits.
-    return counts * np.log(1 + 1 / ratio) + cells * sizes * np.log(1 + ratio)
-
-
 def _locate(values: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     position = (values - grid[0]) / (grid[1] - grid[0])
     index = np.clip(position, 0, len(grid) - 2).astype(np.intp)
@@ -67,14 +56,13 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     widths = np.concatenate([np.ones(_EXACT_COUNTS), binned * step])
     means = np.exp(_LOG_MEANS)[:, None]
     moments = []
-    for size in np.exp(-_LOG_DISPERSIONS):
-        least = misfit(counts, counts, size)
-        # Each count's mass when the mean equals it. The deviance measures the fall from there.
-        peak = widths * np.exp(-betaln(size, counts + 1) - least) / (counts + size)
-        half = np.minimum(misfit(counts, means, size) - least, 200)  # exp is slow to underflow
-        fall = np.exp(-half)
-        total, weighted = fall @ peak, fall * half
-        moments.append([2 * (weighted @ peak) / total, 4 * ((weighted * half) @ peak) / total])
+    for dispersion in np.exp(_LOG_DISPERSIONS):
+        # A count's probability is that under the saturated model, times exp(-deviance / 2).
+        saturated = widths * np.exp(np.append(0, saturated_log_likelihood(counts[1:], dispersion)))
+        deviance = np.minimum(Family(dispersion).deviance(counts, means), _LARGEST_DEVIANCE)
+        ratio = np.exp(-deviance / 2)
+        sums = [(ratio * deviance**power) @ saturated for power in range(3)]
+        moments.append([sums[1] / sums[0], sums[2] / sums[0]])
     mean, square = np.ascontiguousarray(np.transpose(moments, (1, 2, 0)))
     scale = 2 * mean / (square - mean**2)
     return np.log(scale), np.log(scale * mean)

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from ...blocks import row_slices
-from .moments import MIN_DISPERSION, deviance_moments, misfit
-from .nodes import Table, condense, fit_rates
+from ..model.family import Family
+from .moments import MIN_DISPERSION, deviance_moments
+from .nodes import Table, condense, fit_rates, log_likelihood_kernel
 
 # Temporaries this small are reused by the allocator; larger ones are paged in afresh each time.
 _VALUES_PER_PIECE = 2**13
@@ -29,37 +30,38 @@ def fit_quasi(
 
     If `adjusted`, both are corrected for small counts. Groups with no count of a gene add nothing.
     """
-    sizes = 1 / trend
 
     def saturated(block: sparse.csr_array) -> np.ndarray:
         terms = np.empty(block.nnz)
         for piece in row_slices(block.nnz, 1, _VALUES_PER_PIECE):
             values = block.data[piece]
-            terms[piece] = misfit(values, values, sizes.take(block.indices[piece]))
+            terms[piece] = log_likelihood_kernel(values, values, trend.take(block.indices[piece]))
         return terms
 
     deviance, df, total = np.zeros((3, counts.shape[1]))
     for table in tables:
-        genes, cells = table.genes, table.cells
-        means = table.nodes.sizes * fit_rates(table, trend[genes])
+        genes, cells, dispersions = table.genes, table.cells, trend[table.genes]
+        means = table.nodes.library_sizes * fit_rates(table, dispersions)
         total[genes] += (cells * means).sum(axis=0)
         if len(table.nodes.members) == 1:
             continue
-        fitted = misfit(table.counts, means, sizes[genes], cells)
-        at_nodes = 2 * (fitted - condense(counts, table.nodes, saturated).take(genes, axis=1))
-        if adjusted:
-            scale, unit_df = deviance_moments(means, trend[genes])
-            information = means / (1 + trend[genes] * means)
-            leverage = information / (cells * information).sum(axis=0)
-            deviance[genes] += (scale * at_nodes).sum(axis=0)
-            df[genes] += (cells * (1 - leverage) * unit_df).sum(axis=0)
-        else:
-            deviance[genes] += at_nodes.sum(axis=0)
-            df[genes] += len(table.nodes.members) - 1
-    variances = np.divide(deviance, df, out=np.zeros_like(df), where=(df > 0) & (deviance > 0))
-    return QuasiFit(variances, df, total / counts.shape[0])
+        fitted = log_likelihood_kernel(table.counts, means, dispersions, cells)
+        at_nodes = 2 * (condense(counts, table.nodes, saturated).take(genes, axis=1) - fitted)
+        information = Family(dispersions).information(means)
+        residual_df = cells * (1 - information / (cells * information).sum(axis=0))
+        scale, unit_df = deviance_moments(means, dispersions) if adjusted else (1, 1)
+        deviance[genes] += (scale * at_nodes).sum(axis=0)
+        df[genes] += (unit_df * residual_df).sum(axis=0)
+    return QuasiFit(mean_deviance(deviance, df), df, total / counts.shape[0])
+
+
+def mean_deviance(deviance: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """Return the quasi-likelihood variances, or zero where the fit is exact."""
+    return np.divide(deviance, df, out=np.zeros_like(df), where=(df > 0) & (deviance > 0))
 
 
 def quasi_to_dispersion(variances: np.ndarray, trend: np.ndarray, means: np.ndarray) -> np.ndarray:
     """Return the dispersion that gives the quasi-likelihood variance at each (positive) mean."""
-    return np.maximum((variances * (1 + trend * means) - 1) / means, MIN_DISPERSION)
+    return np.maximum(
+        (variances * Family(trend).variance(means) - means) / means**2, MIN_DISPERSION
+    )

@@ -20,7 +20,7 @@ def local_fit(
     anchors = np.union1d(np.quantile(x, levels), np.linspace(x[0], x[-1], _N_ANCHORS))
     n_near = int(np.clip(span * len(x), 1, len(x)))
     first = np.searchsorted((x[:-n_near] + x[n_near:]) / 2, anchors)
-    # Widened a little, so that some point has weight even if all the nearest are tied.
+    # The window is widened a little, so that tied points at its edge still have weight.
     reaches = np.maximum(anchors - x[first], x[first + n_near - 1] - anchors) * 1.0001 + 1e-6
 
     fits = np.empty((len(anchors), *y.shape[1:]))
