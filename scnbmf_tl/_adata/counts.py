@@ -1,20 +1,18 @@
 """Reading raw counts, with their library sizes, for the calls that model them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
 from .._core.blocks import Matrix, as_sparse, stored_values
-from .._core.count_check import find_transformation
+from .count_advice import where_counts_are
 from .design import is_continuous
 from .feedback import warn
-from .inputs import MaskVar, layer_names, locate_matrix, read_column, read_mask
-from .stream import Scan, Source, read_rows, scan
+from .inputs import MaskVar, read_column
+from .stream import Scan, Source, choose_genes, scan
 
-# Enough to tell whether another slot holds counts.
-_CELLS_TO_JUDGE = 2000
 # Products of counts and means must stay within float32.
 _LARGEST_COUNT = _WIDEST_RATIO = 1e12
 
@@ -25,10 +23,11 @@ class Counts(NamedTuple):
     matrix: sparse.csr_array  # float32, sampled cells x used genes, with no empty row or column
     sampled: np.ndarray  # the positions of those cells
     library_sizes: np.ndarray  # of all cells; positive for the used ones
-    means: np.ndarray  # of all genes, over the used cells
+    means: np.ndarray  # of all genes, over the used cells; zero for features of other types
     cells: np.ndarray  # which of adata's cells are used
     genes: np.ndarray  # which of adata's genes are used
     chosen: np.ndarray  # which were asked for, empty or not
+    mean_total: float  # of the used cells, with any genes that only `raw` has
 
 
 def read_counts(
@@ -41,7 +40,7 @@ def read_counts(
     wanted: np.ndarray,
 ) -> Counts:
     """Read the chosen genes of the `wanted` cells, leaving out genes and cells with no counts."""
-    chosen = read_mask(adata, mask_var)
+    source, chosen = choose_genes(adata, source, mask_var)
     if size_factor_key is not None:
         read_size_factors(adata, size_factor_key, np.zeros(adata.n_obs, bool))  # before the pass
     found = scan_counts(adata, source, chosen, wanted, check_values=check_values)
@@ -59,7 +58,8 @@ def read_counts(
         _drop_empty(as_sparse(found.sample), genes[chosen]),
         found.gene_totals / found.cells.sum(),
     )
-    return Counts(matrix, found.sampled, sizes, means, found.cells, genes, chosen)
+    mean_total = float(found.cell_totals.sum() / found.cells.sum())
+    return Counts(matrix, found.sampled, sizes, means, found.cells, genes, chosen, mean_total)
 
 
 def scan_counts(
@@ -74,20 +74,14 @@ def scan_counts(
     """Scan a matrix, refusing values that aren't counts."""
 
     def if_negative() -> str:
-        return (
-            f"Raw counts are needed, not the output of `sc.pp.scale`. {_remedy(adata, source.slot)}"
-        )
+        remedy = where_counts_are(adata, source.slot)
+        return f"Raw counts are needed, not the output of `sc.pp.scale`. {remedy}"
 
     def check(block: Matrix) -> None:
         if (largest := stored_values(block).max(initial=0)) > _LARGEST_COUNT:
             raise ValueError(
                 f"{source.slot} holds {largest:.3g}, and counts are limited to {_LARGEST_COUNT:g}. "
                 "If it stands for a missing value, remove that cell or gene."
-            )
-        if check_values and (evidence := find_transformation(block)):
-            raise ValueError(
-                f"{source.slot} doesn't hold raw counts: {evidence}. {_remedy(adata, source.slot)} "
-                "If these values really are counts, pass `check_values=False`."
             )
 
     return scan(
@@ -97,38 +91,10 @@ def scan_counts(
         wanted,
         if_negative=if_negative,
         check=check,
+        check_counts=check_values,
         size_genes=size_genes,
         as_csr=True,
     )
-
-
-def _remedy(adata: AnnData, refused: str) -> str:
-    """Say what to type to get at the counts."""
-    layers = [None] * (adata.X is not None) + layer_names(adata)
-    layers.sort(key=lambda name: "count" not in str(name).lower())
-    slots = {name: locate_matrix(adata, name) for name in layers}
-    if found := [
-        name for name, (stored, slot) in slots.items() if slot != refused and _holds_counts(stored)
-    ]:
-        also = f" (or one of {found[1:]})" if found[1:] else ""
-        return f"{slots[found[0]][1]} holds counts: pass `layer={found[0]!r}`{also}."
-    if adata.raw is not None and _holds_counts(adata.raw.X):
-        return "adata.raw holds counts: make this call on `counts = adata.raw.to_adata()`."
-    return (
-        "No other slot holds counts. Load the data again, keep them with "
-        "`adata.layers['counts'] = adata.X.copy()` before normalising, and pass `layer='counts'`."
-    )
-
-
-def _holds_counts(stored: Any) -> bool:
-    try:
-        matrix = read_rows(stored, slice(0, _CELLS_TO_JUDGE), "")
-    except TypeError:
-        return False
-    values = stored_values(matrix)
-    # A layer of zeros and ones is a mask.
-    is_plausible = values.min(initial=0) >= 0 and 1 < values.max(initial=0) < np.inf
-    return bool(is_plausible) and find_transformation(matrix) is None
 
 
 def read_size_factors(adata: AnnData, key: str, cells: np.ndarray) -> np.ndarray:

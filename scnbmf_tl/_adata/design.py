@@ -117,21 +117,28 @@ def choose_cells(adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
     return wanted
 
 
-def encode(adata: AnnData, terms: pd.DataFrame, gene_covariates: np.ndarray) -> Design:
-    """Return all cells' design. A level or a whole column that is unknown stands at the average."""
+def encode(
+    adata: AnnData, terms: pd.DataFrame, gene_covariates: np.ndarray, used: np.ndarray | None = None
+) -> Design:
+    """Return all cells' design. A level or a whole column that is unknown stands at the average.
+
+    Cells that aren't `used` may have any values, or none.
+    """
+    cells = slice(None) if used is None else used
     continuous, levels = terms[terms["continuous"]], terms[~terms["continuous"]]
     covariates = np.zeros((adata.n_obs, len(continuous)))
     for index, (_, term) in enumerate(continuous.iterrows()):
         if term["column"] in adata.obs.columns:
-            covariates[:, index] = _standardise(read_complete(adata, "obs", term["column"]), term)
+            column = read_complete(adata, "obs", term["column"], used)
+            covariates[cells, index] = _standardise(column[cells], term)
     categories, names = pd.factorize(levels["column"])
     codes = np.full((adata.n_obs, len(names)), -1)
     for index, name in enumerate(names):
         if name in adata.obs.columns:
             rows = np.flatnonzero(categories == index)
             known = dict(zip(levels["level"].iloc[rows], rows, strict=True))
-            own, values = pd.factorize(read_complete(adata, "obs", name))
-            codes[:, index] = np.array([known.get(_label(value), -1) for value in values])[own]
+            own, values = pd.factorize(read_complete(adata, "obs", name, used)[cells])
+            codes[cells, index] = np.array([known.get(_label(value), -1) for value in values])[own]
     return Design(covariates, codes, categories, gene_covariates)
 
 

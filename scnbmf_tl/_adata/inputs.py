@@ -37,28 +37,8 @@ class Fault(NamedTuple):
     first: str
 
 
-class Input(NamedTuple):
-    """A finite matrix of all cells and genes. It may share memory with the user's: never write."""
-
-    matrix: Matrix  # dense, or CSR with sorted indices and no duplicate or zero entries
-    slot: str  # as the user would type it, for messages
-
-
-def read_input(adata: AnnData, layer: str | None) -> Input:
-    """Read `X` or a layer that is in memory."""
-    stored, slot = locate_matrix(adata, layer)
-    if adata.isbacked or not is_in_memory(stored):
-        raise ValueError(
-            f"adata is backed or lazy, and this call needs {slot} in memory. Load it with "
-            "`adata = adata.to_memory()`."
-        )
-    matrix = as_matrix(stored, slot)
-    refuse_bad_values(find_bad_values(adata, matrix, 0, allow_negative=True), slot, None)
-    return Input(matrix, slot)
-
-
-def locate_matrix(adata: AnnData, layer: str | None) -> tuple[Any, str]:
-    """Return `X` or a layer as it is stored, and its name."""
+def locate_matrix(adata: AnnData, layer: str | None, use_raw: bool = False) -> tuple[Any, str]:
+    """Return `X`, a layer or the matrix of `raw` as it is stored, and its name."""
     if not isinstance(adata, AnnData):
         raise TypeError(
             f"Expected an AnnData, not {type(adata).__name__}. Wrap a cells x genes table with "
@@ -68,11 +48,18 @@ def locate_matrix(adata: AnnData, layer: str | None) -> tuple[Any, str]:
         raise ValueError(
             f"adata is empty ({adata.n_obs} cells x {adata.n_vars} genes). Loosen the filters."
         )
+    if use_raw:
+        if layer is not None:
+            raise ValueError(f"Pass either `use_raw=True` or `layer={layer!r}`, not both.")
+        if adata.raw is None:
+            raise ValueError("adata has no `raw`. Leave `use_raw` out.")
+        return adata.raw.X, "adata.raw"
     if layer is not None and layer not in layer_names(adata):
         raise KeyError(f"adata.layers has no {layer!r}. Its layers are {layer_names(adata)}.")
     stored = adata.X if layer is None else adata.layers[layer]
     if stored is None:
-        raise ValueError(f"adata.X is None. Pass one of {layer_names(adata)} as `layer`.")
+        also = "" if adata.raw is None else ", or `use_raw=True`"
+        raise ValueError(f"adata.X is None. Pass one of {layer_names(adata)} as `layer`{also}.")
     return stored, "adata.X" if layer is None else f"adata.layers[{layer!r}]"
 
 
@@ -95,10 +82,17 @@ def as_matrix(values: Any, slot: str) -> Matrix:
     return np.asarray(values) if isinstance(values, np.ndarray) else _canonical(values)
 
 
+def read_rows(stored: Any, rows: slice | np.ndarray, slot: str) -> Matrix:
+    """Read a run of rows, or those at increasing positions."""
+    if not (is_in_memory(stored) and isinstance(rows, slice) and rows == slice(0, stored.shape[0])):
+        stored = stored[rows]
+    return as_matrix(stored.compute() if hasattr(stored, "compute") else stored, slot)
+
+
 def find_bad_values(
-    adata: AnnData, block: Matrix, first_row: int, *, allow_negative: bool
+    block: Matrix, cells: pd.Index, genes: pd.Index, *, allow_negative: bool
 ) -> list[Fault]:
-    """Look for values that can't be fitted in a block of rows."""
+    """Look for values that can't be fitted in a block of these cells and genes."""
     values = stored_values(block)
     lowest, highest = values.min(initial=0), values.max(initial=0)
     if not (np.isfinite(lowest) and np.isfinite(highest)):
@@ -109,10 +103,10 @@ def find_bad_values(
         return []
     first = int(is_bad.argmax())
     if isinstance(block, np.ndarray):
-        row, gene = divmod(first, adata.n_vars)
+        row, gene = divmod(first, len(genes))
     else:
         row, gene = int(np.searchsorted(block.indptr, first, "right")) - 1, block.indices[first]
-    where = f"cell {adata.obs_names[first_row + row]!r}, gene {adata.var_names[gene]!r}"
+    where = f"cell {cells[row]!r}, gene {genes[gene]!r}"
     return [Fault(kind, int(is_bad.sum()), where)]
 
 

@@ -14,7 +14,7 @@ from .._core.nb.summary import CellPrior, GeneSide
 from .counts import Counts
 from .design import encode, terms_table
 from .inputs import read_column
-from .results import Result, Slots, StoredFit, spread
+from .results import Result, Slots, StoredFit, read_slot, spread
 
 
 class Placed(NamedTuple):
@@ -59,7 +59,7 @@ def describe_fit(
         "loss": fit.history.losses,
         "loss_steps": fit.history.steps,
         "n_fitted_cells": len(counts.sampled),
-        "mean_total": float(counts.means.sum()),
+        "mean_total": counts.mean_total,
         "mean_size": float(counts.library_sizes[counts.cells].mean()),
         "log_likelihood": fit.quality.log_likelihood,
         "deviance": fit.quality.deviance,
@@ -132,7 +132,7 @@ def read_gene_side(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneSid
         )
 
     def column(name: str) -> np.ndarray:
-        return read_column(adata, "var", fit.slots.column(name)).to_numpy()[genes]
+        return read_slot(adata, "var", fit.slots.column(name), 0)[genes]
 
     dropout = column("dropout") if fit.uns["params"]["zero_inflated"] else None
     return GeneSide(
@@ -155,11 +155,12 @@ def read_nb_fit(
         nothing = np.zeros((len(genes), 0))
         side, terms = side._replace(gene_covariates=nothing, coefficients=nothing), terms_table()
     if side.gene_covariates.size:
-        values = np.hstack([values, np.asarray(adata.obsm[fit.slots.column("gene_covariates")])])
-    offsets, used = (
-        read_column(adata, "obs", fit.slots.column(name)).to_numpy() for name in ("offset", "used")
-    )
-    design = encode(adata, terms, side.gene_covariates)
+        values = np.hstack(
+            [values, read_slot(adata, "obsm", fit.slots.column("gene_covariates"), 0)]
+        )
+    offsets = read_slot(adata, "obs", fit.slots.column("offset"), 0)
+    used = read_slot(adata, "obs", fit.slots.column("used"), False)
+    design = encode(adata, terms, side.gene_covariates, used)
     if not fit.uns.get("projected"):
         for name in terms["column"].unique():
             read_column(adata, "obs", name)

@@ -13,9 +13,9 @@ from .._core.nmf.transforms import divide_genes, gene_deviations
 from .._core.nmf.updates import Loss, Rules, Solver
 from .arguments import check_choice, check_integer, check_number
 from .feedback import warn
-from .inputs import MaskVar, read_mask
+from .inputs import MaskVar
 from .results import spread
-from .stream import Scan, Source, choose_sample, cut, scan
+from .stream import Scan, Source, choose_genes, choose_sample, cut, scan
 
 Init: TypeAlias = Literal["nndsvd", "random"] | tuple[ArrayLike, ArrayLike]
 
@@ -53,17 +53,17 @@ def read_settings(
     )
 
 
-def describe_settings(settings: Settings, layer: str | None) -> dict[str, Any]:
+def describe_settings(settings: Settings, layer: str | None, use_raw: bool) -> dict[str, Any]:
     """Return the entries of `params` that every non-negative method has."""
-    params = {
+    return {
         **settings.rules._asdict(),
         "theta": settings.theta,
         "max_iter": settings.max_iter,
         "tol": settings.tol,
         "random_state": settings.seed,
         "layer": layer,
+        "use_raw": bool(use_raw),
     }
-    return {name: value for name, value in params.items() if value is not None}
 
 
 def scan_values(adata: AnnData, source: Source, chosen: np.ndarray, wanted: np.ndarray) -> Scan:
@@ -92,7 +92,7 @@ def read_table(
     """Read at most `max_cells` cells, leaving out genes and cells that hold nothing to fit."""
     if max_cells is not None:
         max_cells = check_integer("max_cells", max_cells, least=2)
-    chosen = read_mask(adata, mask_var)
+    source, chosen = choose_genes(adata, source, mask_var)
     found = scan_values(adata, source, chosen, choose_sample(adata.n_obs, max_cells, seed))
     spreads = found.gene_totals[chosen]
     if scale_genes and spreads.any():

@@ -14,7 +14,7 @@ from .reference import Match
 from .results import Result, Slots, StoredFit, spread
 from .stream import Source, cut
 
-_INHERITED = "params", "smoothing", "best_run", "factor_run", "factor_stability"
+_INHERITED = "fit_id", "params", "smoothing", "best_run", "factor_run", "factor_stability"
 
 
 def project_nmf(

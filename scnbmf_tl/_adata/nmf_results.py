@@ -13,7 +13,7 @@ from .._core.nmf.scores import sparseness, winners
 from .arguments import check_integer
 from .inputs import read_column
 from .nmf_inputs import Table
-from .results import Result, Slots, StoredFit, name_slots, read_entry, read_fit, spread
+from .results import Result, Slots, StoredFit, name_slots, read_entry, read_fit, read_slot, spread
 
 METHODS = ("nsnmf", "nmf")
 
@@ -116,7 +116,9 @@ def read_biclusters(adata: AnnData, key: str) -> tuple[StoredFit, Members]:
             f"The fit {key!r} has no biclusters. Run `scnbmf_tl.tl.biclusters(adata, key={key!r})`."
         )
     name = fit.slots.column("biclusters")
-    return fit, Members(np.asarray(adata.obsm[name]), np.asarray(adata.varm[name]))
+    return fit, Members(
+        read_slot(adata, "obsm", name, False), read_slot(adata, "varm", name, False)
+    )
 
 
 def rank_slots(survey_key: str, method: str, rank: int) -> Slots:
@@ -144,7 +146,7 @@ def read_run_labels(adata: AnnData, key: str, rank: int) -> tuple[Slots, np.ndar
         )
     check_consensus_size(adata.n_obs)
     slots = rank_slots(key, entry["params"]["method"], rank)
-    return slots, np.asarray(adata.obsm[slots.column("runs")])
+    return slots, read_slot(adata, "obsm", slots.column("runs"), -1)
 
 
 def fitted_ranks(survey: Mapping[str, Any]) -> list[int]:

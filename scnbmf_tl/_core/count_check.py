@@ -1,130 +1,165 @@
-"""Telling counts, which may be fractional estimates, from counts that have been transformed."""
+"""Telling counts, which may be fractional estimates, from counts that have been transformed.
 
-from itertools import pairwise
+Each cell is summarised on its own and the summaries are judged together, so the verdict doesn't
+depend on the blocks in which a matrix is read.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from .blocks import Matrix, evenly_spaced, stored_values
+from .blocks import Matrix, as_sparse, evenly_spaced, row_slices, stored_values
 
-# Transformations treat all cells alike, so a sample shows them and the cost doesn't grow.
-_SAMPLE_CELLS = 128
-_SMALLEST_MAXIMUM = 25
-_ROUNDING = 3 * float(np.finfo(np.float32).eps)
+_SUMMARY = np.dtype(
+    [
+        ("fractional", bool),  # if not, the other fields are zero
+        ("repeats_a_fraction", bool),
+        ("n_values", np.int32),
+        ("n_under", np.int32),  # values at or just under a whole number
+        ("n_over", np.int32),  # values just over one
+        ("largest", np.float32),
+        ("total", np.float32),
+    ]
+)
+# No logarithm of a count reaches this, in base 2 or more.
+_LARGEST_LOGARITHM = 25
+# As wide below a whole number, itself included, as above it, at any number of decimals.
+_NEAR_WHOLE = -0.1999, 0.2001
+_CELLS_TO_PAIR = 64
+_ROUNDING = 2 * float(np.finfo(np.float32).eps)
+_VALUES_IN_CACHE = 2**17
 
 
-class _Cell(NamedTuple):
-    genes: np.ndarray
-    values: np.ndarray  # positive
+class Transformed(NamedTuple):
+    """Cells whose values are not counts."""
+
+    cells: np.ndarray  # a mask
+    evidence: str
 
 
-def find_transformation(matrix: Matrix) -> str | None:
-    """Say what shows that finite, non-negative values are not counts, or None if nothing does."""
-    if matrix.dtype.kind != "f":
+def summarise_cells(block: Matrix) -> np.ndarray:
+    """Return a record for each row of finite, non-negative values, for `find_transformed`."""
+    n_cells = block.shape[0]
+    summary = np.zeros(n_cells, _SUMMARY)
+    if block.dtype.kind != "f":
+        return summary
+    for rows in row_slices(n_cells, stored_values(block).size // max(n_cells, 1), _VALUES_IN_CACHE):
+        if isinstance(block, np.ndarray):
+            own = block[rows]
+        else:
+            own = block.data[block.indptr[rows.start] : block.indptr[rows.stop]]
+        if (own != np.rint(own)).any():
+            summary[rows] = _summarise(as_sparse(block[rows]))
+    return summary
+
+
+def find_transformed(
+    summary: np.ndarray, read_cells: Callable[[np.ndarray], Matrix]
+) -> Transformed | None:
+    """Find any cells that were normalised or logged. `read_cells` takes increasing positions."""
+    fractional = summary["fractional"]
+    if not fractional.any():
         return None
-    cells = _sample(matrix)
-    if all(np.array_equal(cell.values, cell.values.round()) for cell in cells):
+    low, high = np.quantile(summary["total"][fractional], [0.25, 0.75])
+    if fractional.sum() > 1 and high - low < 0.002 * high:
+        return Transformed(
+            fractional,
+            "the cells have the same total, as after `sc.pp.normalize_total`, CPM or TPM",
+        )
+    cells = summary["repeats_a_fraction"] | _too_low(summary)
+    cells |= _rescaled(summary, ~cells, read_cells)
+    if not cells.any():
         return None
-    if _have_equal_totals(cells):
-        return "all cells have the same total, as after `sc.pp.normalize_total`, CPM or TPM"
-    if (largest := stored_values(matrix).max()) < _SMALLEST_MAXIMUM:
-        return f"its values are fractions no larger than {largest:.3g}, as after `sc.pp.log1p`"
-    if _have_steps(cells) or _have_exact_doubles(cells):
-        return "its values are counts times a factor, as after `sc.pp.normalize_total`, CPM or TPM"
-    unlogged = _undo_logarithm(cells)
-    if unlogged and (_have_steps(unlogged) or _have_equal_totals(unlogged)):
-        return "its values are logarithms, as after `sc.pp.log1p`"
-    return None
+    if (largest := summary["largest"][cells].max()) < _LARGEST_LOGARITHM:
+        return Transformed(
+            cells, f"the values are fractions no larger than {largest:.3g}, as after `sc.pp.log1p`"
+        )
+    return Transformed(
+        cells, "the values are rescaled, as after `sc.pp.normalize_total`, or as in TPM or FPKM"
+    )
 
 
-def _sample(matrix: Matrix) -> list[_Cell]:
-    """Return cells with counts, from all parts of the matrix."""
-    if isinstance(matrix, np.ndarray):
-        rows = evenly_spaced(np.flatnonzero(matrix.any(axis=1)), _SAMPLE_CELLS)
-        found = [(np.flatnonzero(row), row[row != 0]) for row in matrix[rows]]
-    else:
-        rows = evenly_spaced(np.flatnonzero(np.diff(matrix.indptr)), _SAMPLE_CELLS)
-        spans = map(slice, matrix.indptr[rows], matrix.indptr[rows + 1])
-        found = [(matrix.indices[span], matrix.data[span]) for span in spans]
-    return [_Cell(genes, values.astype(np.float64)) for genes, values in found]
+def _summarise(matrix: sparse.csr_array) -> np.ndarray:
+    summary = np.zeros(matrix.shape[0], _SUMMARY)
+    values, filled = matrix.data, np.diff(matrix.indptr) > 0
+    starts, n_values = matrix.indptr[:-1][filled], np.diff(matrix.indptr)[filled]
+
+    def count(marks: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(marks, starts, dtype=np.int32)
+
+    excess = values - np.rint(values)
+    is_whole = _is_whole(values)
+    is_near = (excess > _NEAR_WHOLE[0]) & (excess < _NEAR_WHOLE[1]) & (values > 0.5)
+    n_over = count(is_near & ~is_whole & (excess > 0))
+    n_under = count(is_near) - n_over
+    least = np.minimum.reduceat(np.where(is_whole, np.inf, values), starts)
+    fractional = np.isfinite(least)
+    least[~fractional] = 1
+    # Any transformation of a cell turns all its counts of 1 into one and the same fraction.
+    # Estimates repeat only plain fractions, from shared reads or rounding, and those near 1.
+    is_repeated = count(values == least.repeat(n_values)) >= np.maximum(8, 0.02 * n_values)
+    is_plain = _is_whole(60 * least) | _is_whole(1 / least, 0.011) | (n_under > 0.9 * n_values)
+    for name, column in {
+        "fractional": fractional,
+        "repeats_a_fraction": is_repeated & ~is_plain,
+        "n_values": n_values,
+        "n_under": n_under,
+        "n_over": n_over,
+        "largest": np.maximum.reduceat(values, starts),
+        "total": np.add.reduceat(values, starts),
+    }.items():
+        summary[name][filled] = column * fractional
+    return summary
 
 
-def _have_equal_totals(cells: list[_Cell]) -> bool:
-    low, high = np.quantile([cell.values.sum() for cell in cells], [0.25, 0.75])
-    return len(cells) > 1 and high - low < 0.002 * high
+def _is_whole(values: np.ndarray, tolerance: float = _ROUNDING) -> np.ndarray:
+    return np.abs(values - np.rint(values)) <= tolerance * values
 
 
-def _have_steps(cells: list[_Cell]) -> bool:
-    """Tell whether many cells hold only multiples of their smallest value, to within rounding."""
-    n_telling = n_stepped = 0
-    for _, values in cells:
-        levels = np.unique(values)
-        multiples, decades = levels / levels[0], np.log10(levels[0])
-        if len(levels) == 1 or multiples[1] > 20:  # a large multiple is near whole by chance
-            continue
-        n_telling += 1
-        # Estimates have steps too: 0.1 or 0.01 if rounded, or a half among mostly whole numbers.
-        is_decimal = decades < 0.01 and abs(decades - round(decades)) < 0.01
-        if not is_decimal and np.mean(_is_whole(values)) < 0.5:
-            n_stepped += np.allclose(multiples, multiples.round(), rtol=0.002, atol=0)
-    return 4 * n_stepped > n_telling
+def _too_low(summary: np.ndarray) -> np.ndarray:
+    """Mark cells of small fractions, unless they are the shallow end of estimated counts."""
+    low = summary["fractional"] & (summary["largest"] < _LARGEST_LOGARITHM)
+    higher = summary[summary["fractional"] & ~low]
+    if not len(higher):
+        # Among cells of whole numbers, a stray fraction proves nothing.
+        return low & (low.all() | (summary["n_under"] < 0.9 * summary["n_values"]))
+    is_gap = higher["largest"].min() > 4 * _LARGEST_LOGARITHM
+    # A failed library is low too, but it has few genes.
+    return low & is_gap & (summary["n_values"] > np.median(higher["n_values"]) / 2)
 
 
-def _have_exact_doubles(cells: list[_Cell]) -> bool:
-    """Tell whether awkward fractions are exactly twice one another far more often than by chance.
+def _rescaled(
+    summary: np.ndarray, among: np.ndarray, read_cells: Callable[[np.ndarray], Matrix]
+) -> np.ndarray:
+    """Mark cells that are counts times a factor for each cell and each gene, as in TPM and FPKM."""
+    # Most estimates are at or just under a whole number, since they start from whole reads.
+    under, over = summary["n_under"], summary["n_over"]
+    suspect = among & (under < 1.3 * over + 20) & (2 * under < summary["n_values"])
+    positions = evenly_spaced(np.flatnonzero(suspect), _CELLS_TO_PAIR)
+    if len(positions) < 2:
+        return np.zeros_like(suspect)
+    cells = as_sparse(read_cells(positions)).toarray().astype(np.float64)
+    # The last decimal place that was kept, or 0 if the values weren't rounded to one.
+    steps = (10.0**-decimals for decimals in range(1, 6))
+    step = next((s for s in steps if _is_whole(cells[cells < 1e5 * s] / s).all()), 0)
+    if step >= 0.01 and 2 * suspect.sum() > summary["fractional"].sum():
+        return suspect  # rounded too coarsely for the next test, as FPKM often is
+    # Each tolerance is just above the error of rounding, to decimals or to six digits.
+    tolerance, most_excess = (1e-4, 1.5) if step else (1e-5, 5)
+    cells[cells * tolerance < step / 2] = 0
+    pairs = zip(cells, cells[(len(cells) + 1) // 2 :], strict=False)
+    ties, near_misses = np.sum([_tied_ratios(one, other, tolerance) for one, other in pairs], 0)
+    return suspect & (ties > most_excess * near_misses + 50)
 
-    That is the trace of whole numbers under a factor per cell, even if no count of 1 is left or
-    only some counts were whole. A factor per gene (its length, in TPM) cancels between two cells.
+
+def _tied_ratios(first: np.ndarray, second: np.ndarray, tolerance: float) -> np.ndarray:
+    """Count the pairs of genes that have one ratio in two cells, and as a control near misses.
+
+    A gene's factor cancels in its ratio, which leaves a ratio of whole numbers, and those repeat.
     """
-    # Doubles prove nothing among estimates rounded to a few decimals, or split in halves or thirds.
-    small = np.concatenate([cell.values[cell.values < 2] for cell in cells])
-    if len(small) and _is_whole(1e5 * small).all():
-        return False
-    awkward = []
-    for genes, values in cells:
-        keep = ~_is_whole(600 * values)
-        if 2 * np.count_nonzero(keep) > len(keep):
-            awkward.append(_Cell(genes[keep], np.log2(values[keep])))
-    if 4 * len(awkward) <= len(cells):
-        return False
-    ratios = []
-    for first, second in pairwise(awkward):
-        _, left, right = np.intersect1d(first.genes, second.genes, return_indices=True)
-        ratios.append(first.values[left] - second.values[right])
-    # Within a cell the bar is higher, since subtracting a counted background leaves some doubles.
-    return _share_doubled([cell.values for cell in awkward]) > 0.2 or _share_doubled(ratios) > 0.002
-
-
-def _is_whole(values: np.ndarray) -> np.ndarray:
-    return np.abs(values - values.round()) <= _ROUNDING / 3 * values
-
-
-def _share_doubled(series: list[np.ndarray]) -> float:
-    """Return the share of log2 values whose double is in their series; 0 if that may be chance."""
-    # The two near misses measure chance. Ties count once, or one accident could count many times.
-    distances = 1 + np.array([[0], [-20], [20]]) * _ROUNDING
-    hits, n_levels = np.zeros(3), 0
-    for values in map(np.sort, series):
-        levels = values[np.diff(values, prepend=-np.inf) > _ROUNDING]
-        low, high = (np.searchsorted(values, levels + distances + s * _ROUNDING) for s in (-1, 1))
-        hits += np.count_nonzero(high > low, axis=1)
-        n_levels += len(levels)
-    return hits[0] / n_levels if hits[0] > 10 * (1 + hits[1:].mean()) else 0
-
-
-def _undo_logarithm(cells: list[_Cell]) -> list[_Cell]:
-    """Undo log(1 + x) in the base under which each cell's two commonest values are 1 : 2."""
-    steps = np.geomspace(1e7, 1e-3, 4000)
-    ratios = np.log1p(2 * steps) / np.log1p(steps)
-    log_bases = []
-    for cell in cells:
-        levels, repeats = np.unique(cell.values, return_counts=True)
-        pair = np.sort(levels[np.argsort(-repeats, kind="stable")[:2]])
-        if len(pair) == 2 and ratios[0] < pair[1] / pair[0] < ratios[-1]:
-            log_bases.append(np.interp(pair[1] / pair[0], ratios, np.log1p(steps)) / pair[0])
-    if not log_bases:
-        return []
-    log_base = np.median(log_bases)
-    if log_base * max(cell.values.max() for cell in cells) > np.log(1e12):  # no count is so large
-        return []
-    return [_Cell(genes, np.expm1(log_base * values)) for genes, values in cells]
+    genes = (first > 0) & (second > 0) & ~(_is_whole(first) & _is_whole(second))
+    ratios = np.sort(np.log(first[genes] / second[genes]))
+    within = [np.searchsorted(ratios, ratios + n * tolerance).sum() for n in (1, 3, 4)]
+    return np.array([within[0] - len(ratios) * (len(ratios) + 1) // 2, within[2] - within[1]])

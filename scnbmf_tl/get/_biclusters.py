@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._adata.genes import GeneSymbols, gene_names
 from .._adata.nmf_results import read_biclusters
 
 
-def biclusters(adata: AnnData, key: str = "nsnmf") -> pd.DataFrame:
+def biclusters(
+    adata: AnnData, key: str = "nsnmf", *, gene_symbols: GeneSymbols = None
+) -> pd.DataFrame:
     """List the genes and samples of each bicluster that `tl.biclusters` found.
 
     Parameters
@@ -16,6 +19,9 @@ def biclusters(adata: AnnData, key: str = "nsnmf") -> pd.DataFrame:
         Holds the biclusters.
     key
         The fit's key.
+    gene_symbols
+        The column of `var` that names the genes. By default "feature_name", if there is one. False
+        gives `var_names`.
 
     Returns
     -------
@@ -25,7 +31,7 @@ def biclusters(adata: AnnData, key: str = "nsnmf") -> pd.DataFrame:
     fit, members = read_biclusters(adata, key)
     tables = []
     for kind, names, weights, chosen in (
-        ("gene", adata.var_names, fit.loadings, members.genes),
+        ("gene", gene_names(adata, gene_symbols), fit.loadings, members.genes),
         ("sample", adata.obs_names, fit.factors, members.samples),
     ):
         rows, factors = np.nonzero(chosen)

@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._adata.nmf_results import read_run_labels
+from .._adata.results import read_slot
 from .._core.nmf import consensus
 
 
@@ -29,6 +30,8 @@ def consensus_matrix(
     Samples x samples. A sample that was left out of the fit is joined with itself only.
     """
     slots, labels = read_run_labels(adata, key, rank)
-    rows = np.argsort(adata.obs[slots.column("order")].to_numpy()) if ordered else slice(None)
+    rows = (
+        np.argsort(read_slot(adata, "obs", slots.column("order"), -1)) if ordered else slice(None)
+    )
     names = adata.obs_names[rows]
     return pd.DataFrame(consensus.consensus_matrix(labels[rows]), names, names, copy=False)

@@ -10,6 +10,7 @@ from anndata import AnnData
 from .._adata.arguments import check_choice, check_number
 from .._adata.design import as_names
 from .._adata.factors import fitted_blocks, used_cells
+from .._adata.genes import GeneSymbols, gene_names
 from .._adata.nb_results import StoredNB, read_nb_fit
 from .._adata.results import read_fit
 from .._core.blocks import Matrix, as_sparse, row_slices
@@ -26,6 +27,8 @@ def expression(
     covariates: bool = True,
     library_size: float | None = None,
     layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: GeneSymbols = None,
 ) -> pd.DataFrame:
     """Return fitted means or Pearson residuals, as cells x genes. Only these genes are computed.
 
@@ -34,7 +37,7 @@ def expression(
     adata
         Holds a fit of `tl.nbmf`, or a projection. Subset it for fewer cells.
     genes
-        Names of genes that the fit used. By default all of them.
+        Symbols or `var_names` of genes that the fit used. By default all of them.
     key
         The fit's key.
     kind
@@ -45,8 +48,11 @@ def expression(
         batch, which gives batch-corrected means.
     library_size
         Scale the means to this depth, such as 1e4, rather than to each cell's own.
-    layer
-        The counts, for residuals. By default the layer that was fitted.
+    layer, use_raw
+        The counts, for residuals. By default the matrix that was fitted.
+    gene_symbols
+        The column of `var` that names the genes. By default "feature_name", if there is one. False
+        gives `var_names`.
 
     Returns
     -------
@@ -54,7 +60,8 @@ def expression(
     """
     check_choice("kind", kind, ("mean", "pearson"))
     fit = read_fit(adata, key, ["nbmf"])
-    cells, positions = used_cells(adata, fit), _find_genes(adata, genes, fit.used)
+    cells = used_cells(adata, fit)
+    positions, names = _find_genes(adata, genes, fit.used, gene_symbols)
     job = f"A table of {adata.n_obs:,} cells x {len(positions):,} genes"
     check_memory(4 * adata.n_obs * len(positions), job, "Name fewer `genes`.")
     model = read_nb_fit(adata, fit, positions, covariates=covariates)
@@ -71,22 +78,27 @@ def expression(
     for rows in row_slices(*table.shape):
         table[rows] = model.means(rows)
     if kind == "pearson":
-        _to_residuals(table, fitted_blocks(adata, fit, layer), positions, model)
+        _to_residuals(table, fitted_blocks(adata, fit, layer, use_raw), positions, model)
     table[~cells] = 0
-    return pd.DataFrame(table, adata.obs_names, adata.var_names[positions], copy=False)
+    return pd.DataFrame(table, adata.obs_names, names, copy=False)
 
 
-def _find_genes(adata: AnnData, genes: str | Sequence[str] | None, used: np.ndarray) -> np.ndarray:
-    fitted = np.flatnonzero(used)
+def _find_genes(
+    adata: AnnData, genes: str | Sequence[str] | None, used: np.ndarray, gene_symbols: GeneSymbols
+) -> tuple[np.ndarray, pd.Index]:
+    """Return the genes' positions, and their names as they were asked for."""
+    fitted, shown = np.flatnonzero(used), gene_names(adata, gene_symbols)
     if genes is None:
-        return fitted
-    names, known = as_names("genes", genes), adata.var_names[fitted]
+        return fitted, shown[fitted]
+    only_ids = fitted[~adata.var_names[fitted].isin(shown[fitted])]
+    names, known = as_names("genes", genes), shown[fitted].append(adata.var_names[only_ids])
     if missing := [name for name in names if name not in known]:
         raise KeyError(
             f"The fit didn't use {len(missing)} of these genes, such as {missing[:3]}. Check the "
-            "names, or fit again with those genes in `mask_var`."
+            "names and `gene_symbols`, or fit again with those genes in `mask_var`."
         )
-    return fitted[known.get_indexer_for(names)]
+    found = known.get_indexer_for(pd.Index(names))
+    return np.append(fitted, only_ids)[found], known[found]
 
 
 def _to_residuals(

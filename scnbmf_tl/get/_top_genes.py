@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_integer
 from .._adata.factors import comparable_factors, fitted_blocks, read_any_fit
+from .._adata.genes import GeneSymbols, gene_names
 from .._adata.nmf_results import fitted_loadings
 from .._adata.results import StoredFit
 from .._core.gene_regression import regress_genes
@@ -22,6 +23,8 @@ def top_genes(
     direction: Literal["up", "down", "both"] = "up",
     by: Literal["specificity", "loading", "regression"] | None = None,
     layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: GeneSymbols = None,
 ) -> pd.DataFrame:
     """List the genes that mark each factor of a stored fit.
 
@@ -42,8 +45,11 @@ def top_genes(
         "loading" ranks by the loading itself, and is the default for nbmf. "regression" also
         scores the genes that the fit left out: it reads the fit's layer, and regresses each gene's
         standardised expression on the factors.
-    layer
+    layer, use_raw
         For a regression: where the fitted values are now, if they have been moved since the fit.
+    gene_symbols
+        The column of `var` that names the genes. By default "feature_name", if there is one. False
+        gives `var_names`.
 
     Returns
     -------
@@ -62,14 +68,14 @@ def top_genes(
             "has no meaning. Leave it out."
         )
     if by == "regression":
-        scores, scored = _regression(adata, fit, layer)
+        scores, scored = _regression(adata, fit, layer, use_raw)
     elif signed or by == "loading":
         scores, scored = fit.loadings[fit.used], fit.used
     else:
         scores, scored = _specificity(adata, fit), fit.used
     descending = {"up": -scores, "down": scores, "both": -np.abs(scores)}[direction]
     best = np.argsort(descending, axis=0, kind="stable")[:n_genes]
-    names = adata.var_names.to_numpy()[scored][best]
+    names = gene_names(adata, gene_symbols).to_numpy()[scored][best]
     weights = scores if by == "regression" else fit.loadings[scored]
     names[np.take_along_axis(weights, best, axis=0) == 0] = ""
     return pd.DataFrame(names).rename_axis(columns="factor")
@@ -81,13 +87,15 @@ def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
     return np.hstack([specificity(run) for run in runs])
 
 
-def _regression(adata: AnnData, fit: StoredFit, layer: str | None) -> tuple[np.ndarray, np.ndarray]:
+def _regression(
+    adata: AnnData, fit: StoredFit, layer: str | None, use_raw: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the scores of the genes that vary, and which those are."""
     factors, cells = comparable_factors(adata, fit)
-    blocks = (block for _, block in fitted_blocks(adata, fit, layer))
+    blocks = (block for _, block in fitted_blocks(adata, fit, layer, use_raw))
     scores = regress_genes(
         blocks, factors, cells, n_runs=_n_runs(fit), log=fit.slots.method == "nbmf"
-    )
+    )[: adata.n_vars]
     varies = np.isfinite(scores).all(axis=1)
     return scores[varies], varies
 

@@ -8,8 +8,9 @@ from scipy import sparse
 
 from .._adata.arguments import check_integer
 from .._adata.factors import used_cells
+from .._adata.genes import GeneSymbols, gene_names
 from .._adata.nmf_results import fitted_loadings, read_biclusters
-from .._adata.stream import Source, open_source
+from .._adata.stream import Source, open_fitted
 from .._core.nmf.transforms import NORMALIZATIONS
 from ._figure import Drawn, finish, literal, single_panel
 
@@ -25,6 +26,7 @@ def biclusters(
     *,
     factor: int = 0,
     n_genes: int | None = None,
+    gene_symbols: GeneSymbols = None,
     cmap: str = "RdBu_r",
     show: bool | None = None,
     ax: Axes | None = None,
@@ -45,6 +47,9 @@ def biclusters(
         Which factor, from 0.
     n_genes
         How many genes to show. By default twice the bicluster's, and at least 40.
+    gene_symbols
+        The column of `var` that names the genes. By default "feature_name", if there is one. False
+        gives `var_names`.
     cmap
         The colour map.
     show
@@ -59,7 +64,7 @@ def biclusters(
     The figure if asked for; else the axes, unless it is shown.
     """
     fit, members = read_biclusters(adata, key)
-    used_cells(adata, fit)  # refuses a saved model
+    cells, shown = used_cells(adata, fit), gene_names(adata, gene_symbols)
     rank = fit.factors.shape[1]
     if check_integer("factor", factor, least=0) >= rank:
         raise ValueError(f"The fit {key!r} has factors 0 to {rank - 1}, not `factor={factor}`.")
@@ -69,8 +74,9 @@ def biclusters(
     by_loading = np.lexsort((-fitted_loadings(adata, fit)[:, factor], ~in_genes))
     genes = np.flatnonzero(fit.used)[by_loading[: check_integer("n_genes", n_genes, least=1)]]
     samples = np.lexsort((-fit.factors[:, factor], ~in_samples))
-    source = open_source(adata, fit.uns["params"].get("layer"), writes=False)
-    scores = _z_scores(source, samples, genes)
+    samples = samples[cells[samples]]
+    source = open_fitted(adata, fit.uns["params"], fit.used)
+    scores = _z_scores(source, samples, genes, adata.n_obs)
 
     panel = single_panel(ax, size=(6, 5.5))
     extent = (0, len(samples), len(genes), 0)
@@ -79,7 +85,7 @@ def biclusters(
     corner = in_samples.sum(), min(in_genes.sum(), len(genes))
     panel.add_patch(Rectangle((0, 0), *corner, fill=False, linewidth=1.5, clip_on=False, zorder=3))
     if len(genes) <= _MOST_NAMES:
-        places, names = np.arange(len(genes)) + 0.5, map(literal, adata.var_names[genes])
+        places, names = np.arange(len(genes)) + 0.5, map(literal, shown[genes])
         panel.set_yticks(places, names, fontsize=_NAME_POINTS)
     if len(samples) <= _MOST_NAMES:
         places, names = np.arange(len(samples)) + 0.5, map(literal, adata.obs_names[samples])
@@ -91,10 +97,12 @@ def biclusters(
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)
 
 
-def _z_scores(source: Source, samples: np.ndarray, genes: np.ndarray) -> np.ndarray:
+def _z_scores(source: Source, samples: np.ndarray, genes: np.ndarray, n_rows: int) -> np.ndarray:
     """Average neighbours in `samples` down to what can be drawn, then standardize each gene."""
     bins = np.arange(len(samples)) * min(len(samples), _MOST_COLUMNS) // len(samples)
-    averaging = sparse.csc_array((1 / np.bincount(bins)[bins], (bins, samples)))
+    averaging = sparse.csc_array(
+        (1 / np.bincount(bins)[bins], (bins, samples)), (bins[-1] + 1, n_rows)
+    )
     means = np.zeros((averaging.shape[0], len(genes)))
     for rows, block in source.blocks():
         means = means + averaging[:, rows] @ block[:, genes]

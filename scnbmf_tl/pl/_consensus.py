@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from .._adata.inputs import read_column
 from .._adata.nmf_results import fitted_ranks, read_run_labels
-from .._adata.results import Slots, read_entry
+from .._adata.results import Slots, read_entry, read_slot
 from .._core.blocks import evenly_spaced
 from .._core.nmf.consensus import Tree, average_linkage, consensus_matrix
 from ._figure import TEXT_POINTS, Drawn, finish, literal
@@ -118,7 +118,7 @@ def consensus(
 def read_consensus(adata: AnnData, key: str, rank: int) -> tuple[Slots, np.ndarray, np.ndarray]:
     """Return a rank's slots, its runs' labels, and the surveyed samples in its tree's order."""
     slots, labels = read_run_labels(adata, key, rank)
-    order = np.argsort(read_column(adata, "obs", slots.column("order")).to_numpy())
+    order = np.argsort(read_slot(adata, "obs", slots.column("order"), -1))
     return slots, labels, order[labels[order, 0] >= 0]
 
 

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from .._adata.arguments import check_integer
 from .._adata.factors import read_any_fit
+from .._adata.genes import GeneSymbols, gene_names
 from .._adata.results import read_entry
 from ._figure import BLUE, RED, Drawn, finish, literal, single_panel
 
@@ -62,15 +63,17 @@ def loadings(
     *,
     factors: int | Sequence[int] | None = None,
     n_genes: int = 12,
+    gene_symbols: GeneSymbols = None,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
     """Plot the `n_genes` largest loadings of `factors` (counted from 0; by default the first 8).
 
     `key` names a fit of any method. By default it is the only one stored, or "nbmf" among several.
+    `gene_symbols` is as in `get.top_genes`.
     """
     fit = read_any_fit(adata, key)
-    n_comps = fit.loadings.shape[1]
+    n_comps, names = fit.loadings.shape[1], gene_names(adata, gene_symbols)
     chosen = np.arange(min(n_comps, _DEFAULT_FACTORS)) if factors is None else np.ravel(factors)
     if not (len(chosen) and chosen.dtype.kind in "iu" and set(chosen) <= set(range(n_comps))):
         raise ValueError(f"`factors` must be numbers from 0 to {n_comps - 1}, not {factors!r}.")
@@ -86,7 +89,7 @@ def loadings(
         genes = genes[np.argsort(values[genes])]
         panel = figure.add_subplot(n_rows, n_columns, place)
         panel.barh(range(len(genes)), values[genes], color=np.where(values[genes] > 0, RED, BLUE))
-        panel.set_yticks(range(len(genes)), map(literal, adata.var_names[genes]), fontsize="small")
+        panel.set_yticks(range(len(genes)), map(literal, names[genes]), fontsize="small")
         panel.axvline(0, color="black", linewidth=0.6)
         panel.set(title=f"Factor {factor}", xlabel="Loading", ymargin=0.02)
         panel.spines[["top", "right"]].set_visible(False)

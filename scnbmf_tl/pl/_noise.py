@@ -7,10 +7,10 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._adata.factors import used_cells
-from .._adata.inputs import locate_matrix, read_column
+from .._adata.inputs import read_column
 from .._adata.nb_results import read_nb_fit
-from .._adata.results import read_entry, read_fit
-from .._adata.stream import read_rows
+from .._adata.results import read_entry, read_fit, read_slot
+from .._adata.stream import open_fitted
 from .._core.blocks import evenly_spaced, row_slices, totals
 from ._figure import BLUE, GREY, RED, Drawn, finish, single_panel
 
@@ -37,7 +37,7 @@ def dispersion(
         )
     entry = read_entry(adata, key, ["nbmf", "dispersion"])
     column = f"{key}_dispersion" if entry["method"] == "nbmf" else key
-    used = read_column(adata, "var", f"{key}_used").to_numpy()
+    used = read_slot(adata, "var", f"{key}_used", False)
     means, values, trend = (
         read_column(adata, "var", name)[used] for name in (f"{key}_mean", column, f"{column}_trend")
     )
@@ -59,21 +59,22 @@ def zero_fraction(
     key: str = "nbmf",
     *,
     layer: str | None = None,
+    use_raw: bool | None = None,
     show: bool | None = None,
     ax: Axes | None = None,
     return_fig: bool = False,
 ) -> Drawn:
     """Plot each gene's observed fraction of zeros against its mean, beside what the fit expects.
 
-    A Poisson with the same means is shown for contrast. Zeros are counted in `layer`, by default
-    the one that was fitted, in at most 2,000 evenly spaced cells.
+    A Poisson with the same means is shown for contrast. Zeros are counted in `layer` or `raw`, by
+    default the matrix that was fitted, in at most 2,000 evenly spaced cells.
     """
     fit = read_fit(adata, key, ["nbmf"])
     genes = np.flatnonzero(fit.used)
     cells = evenly_spaced(np.flatnonzero(used_cells(adata, fit)), _MOST_CELLS)
     model = read_nb_fit(adata, fit, genes)
-    stored, slot = locate_matrix(adata, fit.uns["params"].get("layer") if layer is None else layer)
-    values = read_rows(stored, cells, slot)[:, genes]
+    source = open_fitted(adata, fit.uns["params"], fit.used, layer=layer, use_raw=use_raw)
+    values, slot = source.read(cells)[:, genes], source.slot
     if values.min() < 0:
         raise ValueError(f"Scaling has removed the zeros from {slot}. Pass the counts' `layer`.")
     observed = 1 - totals(values != 0, axis=0) / len(cells)

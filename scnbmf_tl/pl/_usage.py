@@ -5,6 +5,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .._adata.factors import comparable_factors
+from .._adata.genes import GeneSymbols
 from .._adata.inputs import read_column
 from .._adata.results import read_fit
 from ..get import top_genes
@@ -17,6 +18,7 @@ def usage(
     key: str = "nmf",
     *,
     groupby: str | None = None,
+    gene_symbols: GeneSymbols = None,
     show: bool | None = None,
     ax: Axes | None = None,
     return_fig: bool = False,
@@ -31,6 +33,9 @@ def usage(
     groupby
         A column of `obs` with at most 100 groups. By default the fit's own clusters. Cells with no
         group are left out.
+    gene_symbols
+        The column of `var` that names the genes. By default "feature_name", if there is one. False
+        gives `var_names`.
     show, ax, return_fig
         As in scanpy's plots.
     """
@@ -44,7 +49,7 @@ def usage(
             f"{MOST_ROWS}. Choose another column, or cut a measurement into bins with `pd.qcut`."
         )
     means = pd.DataFrame(shares[cells]).groupby(pd.CategoricalIndex(groups), observed=True).mean()
-    genes = top_genes(adata, key, n_genes=1).iloc[0]
+    genes = top_genes(adata, key, n_genes=1, gene_symbols=gene_symbols).iloc[0]
     labels = [f"{gene}  {factor}" for factor, gene in genes.items()]
     panel = share_grid(means.to_numpy(), list(means.index), labels, "Mean usage", ax)
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)

@@ -6,8 +6,8 @@ from anndata import AnnData
 from .._adata.arguments import check_integer
 from .._adata.counts import scan_counts
 from .._adata.design import read_groups
-from .._adata.results import Result, name_slots, write_results
-from .._adata.stream import open_source
+from .._adata.results import Result, check_free, name_slots, write_results
+from .._adata.stream import choose_genes, open_source
 from .._core.blocks import as_sparse
 from .._core.gene_deviance import constant_share_deviance
 
@@ -17,6 +17,7 @@ def deviant_genes(
     n_top_genes: int = 2000,
     *,
     layer: str | None = None,
+    use_raw: bool = False,
     batch_key: str | None = None,
     subset: bool = False,
     check_values: bool = True,
@@ -35,6 +36,9 @@ def deviant_genes(
         How many genes to select. Genes with no counts are never selected.
     layer
         The layer with the counts, if they aren't in `X`.
+    use_raw
+        Read `adata.raw` instead. Its genes are matched to adata's by name, and any others count
+        only towards library sizes.
     batch_key
         A column of `obs`. Each batch gets its own shares, so differences between them don't count.
     subset
@@ -57,7 +61,11 @@ def deviant_genes(
         `params`.
     """
     n_top_genes = check_integer("n_top_genes", n_top_genes, least=1)
-    source, everything = open_source(adata, layer, copy=copy), np.ones(adata.n_vars, bool)
+    slots = name_slots("deviant_genes", None)
+    source, everything = choose_genes(
+        adata, open_source(adata, layer, use_raw=use_raw, copy=copy), None
+    )
+    check_free(adata, slots)
     if subset and adata.isbacked:
         raise ValueError("Genes can't be dropped from a backed AnnData. Pass `subset=False`.")
     batches = np.zeros(adata.n_obs, int) if batch_key is None else read_groups(adata, batch_key)
@@ -69,12 +77,19 @@ def deviant_genes(
         raise ValueError(f"{source.slot} holds only zeros. Pass the `layer` that has the counts.")
 
     blocks = ((as_sparse(block), batches[rows]) for rows, block in source.blocks())
-    deviance = constant_share_deviance(blocks, batches.max() + 1, adata.n_vars)
+    deviance = constant_share_deviance(blocks, batches.max() + 1, len(source.names))[: adata.n_vars]
     selected = np.zeros(adata.n_vars, dtype=bool)
     selected[expressed[np.argsort(-deviance[expressed], kind="stable")[:n_top_genes]]] = True
     result = Result(
-        name_slots("deviant_genes", None),
-        uns={"params": {"n_top_genes": n_top_genes, "layer": layer, "batch_key": batch_key}},
+        slots,
+        uns={
+            "params": {
+                "n_top_genes": n_top_genes,
+                "layer": layer,
+                "use_raw": bool(use_raw),
+                "batch_key": batch_key,
+            }
+        },
         var={"highly_variable": selected, "deviance": deviance},
     )
     copied = write_results(adata, result, copy=copy)

@@ -1,23 +1,34 @@
 """bioNMF's normalizations, and its ways to make a table non-negative."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._adata.arguments import check_choice, check_number
-from .._adata.inputs import Input, read_input
-from .._core.blocks import stored_values, totals
+from .._adata.inputs import find_bad_values, is_in_memory, refuse_bad_values
+from .._adata.stream import open_source
+from .._core.blocks import Matrix, stored_values, totals
 from .._core.nmf.transforms import NORMALIZATIONS, Transform, fold
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
 _FOLDS = {"fold_samples": 0, "fold_genes": 1}
 
 
+class _Input(NamedTuple):
+    matrix: Matrix  # finite; it may share memory with the user's, so never write
+    slot: str
+
+
 def normalize(
-    adata: AnnData, method: str, *, layer: str | None = None, copy: bool = False
+    adata: AnnData,
+    method: str,
+    *,
+    layer: str | None = None,
+    use_raw: bool = False,
+    copy: bool = False,
 ) -> AnnData | None:
     """Centre or scale a table as bioNMF does. Its "rows" are genes and its "columns" samples.
 
@@ -35,6 +46,9 @@ def normalize(
         scales it to length 1 (Getz et al. 2000).
     layer
         The layer to transform in place of `X`.
+    use_raw
+        Take the values of adata's genes from `adata.raw`, which stays as it is.
+        The result goes to `X`.
     copy
         Write to a copy and return it.
 
@@ -43,7 +57,7 @@ def normalize(
     None, or the copy. `X` or the layer is replaced.
     """
     check_choice("method", method, NORMALIZATIONS)
-    found = _read(adata, layer, in_place=not copy)
+    found = _read(adata, layer, use_raw, in_place=not copy)
     if method == "getz" and (is_flawed := totals(found.matrix, axis=1) <= 0).any():
         raise ValueError(
             f"'getz' divides each sample by its mean, but in {found.slot} that isn't above 0 for "
@@ -59,6 +73,7 @@ def make_nonnegative(
     *,
     base: float = 2,
     layer: str | None = None,
+    use_raw: bool = False,
     copy: bool = False,
 ) -> AnnData | None:
     """Remove the negative values of a table, in one of bioNMF's four ways.
@@ -76,6 +91,9 @@ def make_nonnegative(
         For "exponential"; above 1.
     layer
         The layer to transform in place of `X`.
+    use_raw
+        Take the values of adata's genes from `adata.raw`, which stays as it is.
+        The result goes to `X`.
     copy
         Write to a copy and return it. Folding always does.
 
@@ -86,12 +104,12 @@ def make_nonnegative(
     and `direction`.
     """
     check_choice("method", method, ("subtract_min", *_FOLDS, "exponential"))
-    found = _read(adata, layer, in_place=not copy and method not in _FOLDS)
+    found = _read(adata, layer, use_raw, in_place=not copy and method not in _FOLDS)
     if method in _FOLDS:
         return _folded(adata, found, _FOLDS[method])
     if method == "subtract_min":
         lowest = float(stored_values(found.matrix).min(initial=0))
-        if lowest == 0:
+        if lowest == 0 and not use_raw:
             return adata.copy() if copy else None
         return _transform(adata, layer, found, lambda x: np.subtract(x, lowest, out=x), copy)
     if check_number("base", base) <= 1:
@@ -105,21 +123,34 @@ def make_nonnegative(
     return _transform(adata, layer, found, lambda x: np.power(base, x, out=x), copy)
 
 
-def _read(adata: AnnData, layer: str | None, *, in_place: bool) -> Input:
-    found = read_input(adata, layer)
+def _read(adata: AnnData, layer: str | None, use_raw: bool, *, in_place: bool) -> _Input:
+    source = open_source(adata, layer, use_raw=use_raw, writes=False)
+    if adata.isbacked or not is_in_memory(source.stored):
+        raise ValueError(
+            f"adata is backed or lazy, and this call needs {source.slot} in memory. Load it with "
+            "`adata = adata.to_memory()`."
+        )
+    if (absent := source.positions < 0).any():
+        raise ValueError(
+            f"{source.slot} lacks {absent.sum():,} of adata's genes, such as "
+            f"{source.names[absent][0]!r}. Drop them from adata first."
+        )
+    matrix = source._replace(positions=source.positions[: adata.n_vars]).read(slice(0, adata.n_obs))
+    faults = find_bad_values(matrix, adata.obs_names, adata.var_names, allow_negative=True)
+    refuse_bad_values(faults, source.slot, None)
     if in_place and adata.is_view:
         raise ValueError(
             "adata is a view, and writing its values would change the object that it came from. "
             "Pass `copy=True`, or run `adata = adata.copy()` first."
         )
-    return found
+    return _Input(matrix, source.slot)
 
 
-def _float_type(found: Input) -> np.dtype:
+def _float_type(found: _Input) -> np.dtype:
     return np.promote_types(found.matrix.dtype, np.float32)
 
 
-def _dense(found: Input) -> np.ndarray:
+def _dense(found: _Input) -> np.ndarray:
     """Copy the values into a float64 array, which the caller may overwrite."""
     if isinstance(found.matrix, np.ndarray):
         return found.matrix.astype(np.float64)
@@ -134,7 +165,7 @@ def _dense(found: Input) -> np.ndarray:
 
 
 def _transform(
-    adata: AnnData, layer: str | None, found: Input, transform: Transform, copy: bool
+    adata: AnnData, layer: str | None, found: _Input, transform: Transform, copy: bool
 ) -> AnnData | None:
     values = transform(_dense(found)).astype(_float_type(found), copy=False)
     target = adata.copy() if copy else adata
@@ -145,7 +176,7 @@ def _transform(
     return target if copy else None
 
 
-def _folded(adata: AnnData, found: Input, axis: int) -> AnnData:
+def _folded(adata: AnnData, found: _Input, axis: int) -> AnnData:
     tables = [adata.obs.copy(), adata.var.copy()]
     doubled = tables[axis].iloc[np.arange(adata.shape[axis]).repeat(2)]
     directions = ["up", "down"] * adata.shape[axis]

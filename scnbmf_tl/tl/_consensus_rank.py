@@ -19,7 +19,7 @@ from .._adata.nmf_results import (
     fitted_ranks,
     rank_slots,
 )
-from .._adata.results import Result, Slots, name_slots, spread, write_results
+from .._adata.results import Result, Slots, check_free, name_slots, spread, write_results
 from .._adata.stream import open_source
 from .._core.nmf.survey import (
     BASELINE_RUNS,
@@ -47,6 +47,7 @@ def consensus_rank(
     n_permutations: int = 1,
     solver: Solver = "auto",
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     max_iter: int = NMF_MAX_ITER,
     tol: float = NMF_TOL,
@@ -79,7 +80,7 @@ def consensus_rank(
     n_permutations
         How many permuted copies make the baseline, each with up to 10 restarts a rank. With 0 the
         suggestion rests on the cophenetic coefficient alone, and noise gets one too.
-    loss, solver, layer, mask_var, max_iter, tol, random_state, device, progress, copy
+    loss, solver, layer, use_raw, mask_var, max_iter, tol, random_state, device, progress, copy
         As in `tl.nmf`.
     key_added
         Replaces "consensus_rank" in every slot.
@@ -89,7 +90,7 @@ def consensus_rank(
     None, or the copy. These slots are written, here for rank 3:
 
     `uns["consensus_rank"]`
-        `params`, `suggested_rank` (None if there is no structure) and `summary`, a table by rank:
+        `params`, `suggested_rank` (if there is structure) and `summary`, a table by rank:
         `cophenetic`, `dispersion`, `silhouette`, the best run's `loss`, `residual`,
         `explained_variance` and `gain`, `baseline_cophenetic`, `baseline_gain`, `beats_baseline`,
         `n_clusters`, `n_converged`, and `status` ("ok", "one cluster" or "failed").
@@ -115,10 +116,12 @@ def consensus_rank(
             "always agrees with itself, whatever the data. For a single fit use `tl.nmf`."
         )
     n_permutations = check_integer("n_permutations", n_permutations, least=0)
-    source = open_source(adata, layer, copy=copy)
+    source = open_source(adata, layer, use_raw=use_raw, copy=copy)
     check_consensus_size(adata.n_obs)
     table = read_table(adata, source, mask_var=mask_var)
     ranks = _read_ranks(ranks, *table.matrix.shape)
+    kinds = method, "consensus_at_rank"
+    check_free(adata, slots, *(rank_slots(slots.key, kind, k) for kind in kinds for k in ranks))
 
     n_runs, baseline_runs = int(n_runs), min(int(n_runs), BASELINE_RUNS)
     total = len(ranks) * (n_runs + n_permutations * baseline_runs)
@@ -135,7 +138,7 @@ def consensus_rank(
     eligible = summary["beats_baseline"] & (summary["n_clusters"] == summary.index)
     suggested = suggest_rank(ranks, survey.cophenetic, eligible.to_numpy())
     _report(summary, suggested, n_runs, settings.max_iter)
-    params = describe_settings(settings, layer) | {"n_runs": n_runs}
+    params = describe_settings(settings, layer, use_raw) | {"n_runs": n_runs}
     uns = {
         "params": params | {"method": method, "ranks": ranks, "n_permutations": n_permutations},
         "summary": summary,

@@ -7,7 +7,7 @@ from .._adata.arguments import check_choice
 from .._adata.counts import read_counts
 from .._adata.design import read_groups
 from .._adata.inputs import Default, MaskVar
-from .._adata.results import Result, name_slots, spread, write_results
+from .._adata.results import Result, check_free, name_slots, spread, write_results
 from .._adata.stream import MAX_CELLS, choose_sample, open_source
 from .._core.nb.dispersion import METHODS, Method, estimate_dispersion
 
@@ -18,6 +18,7 @@ def dispersion(
     method: Method = "ql",
     groupby: str | None = None,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     size_factor_key: str | None = None,
     check_values: bool = True,
@@ -42,6 +43,9 @@ def dispersion(
         don't count as noise.
     layer
         The layer with the counts, if they aren't in `X`.
+    use_raw
+        Read `adata.raw` instead. Its genes are matched to adata's by name, and any others count
+        only towards library sizes.
     mask_var
         The genes to use: a column of `var`, a boolean array, or None for all. By default
         `var["highly_variable"]`, if there is one.
@@ -71,7 +75,8 @@ def dispersion(
     """
     check_choice("method", method, METHODS)
     slots = name_slots("dispersion", "nb_dispersion" if key_added is None else key_added)
-    source = open_source(adata, layer, copy=copy)
+    source = open_source(adata, layer, use_raw=use_raw, copy=copy)
+    check_free(adata, slots)
     groups = None if groupby is None else read_groups(adata, groupby)
     if groups is not None and np.bincount(groups).max() == 1:
         raise ValueError(
@@ -96,6 +101,7 @@ def dispersion(
         "method": method,
         "groupby": groupby,
         "layer": layer,
+        "use_raw": bool(use_raw),
         "size_factor_key": size_factor_key,
     }
     result = Result(

@@ -32,7 +32,7 @@ from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
 from .._adata.nb_projection import place_cells
 from .._adata.nb_results import Placed, describe_fit, nb_result
-from .._adata.results import name_slots, spread, write_results
+from .._adata.results import check_free, name_slots, spread, write_results
 from .._adata.stream import MAX_CELLS, open_source
 from .._core.nb.descent import as_optimizer
 from .._core.nb.dispersion import METHODS, Method
@@ -48,6 +48,7 @@ def nbmf(
     n_comps: int = 20,
     *,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     size_factor_key: str | None = None,
     batch_key: str | None = None,
@@ -84,6 +85,9 @@ def nbmf(
         How many factors. Those that the data don't support shrink towards zero.
     layer
         The layer with the counts, if they aren't in `X`.
+    use_raw
+        Read `adata.raw` instead. Its genes are matched to adata's by name, and any others count
+        only towards library sizes.
     mask_var
         The genes to fit: a column of `var`, a boolean array, or None for all. By default
         `var["highly_variable"]`, if there is one.
@@ -161,6 +165,8 @@ def nbmf(
         What `tl.project` needs to shrink new cells as these were.
     `obs["nbmf_used"]`, `var["nbmf_used"]`
         Which cells and genes were fitted.
+    `obs["nbmf_fit"]`
+        The fit's id, by which a `concat` of separate fits is noticed.
     `uns["nbmf"]`
         `params`, `converged`, `n_iter`, the `loss` after `loss_steps` steps, `log_likelihood`,
         `deviance`, `null_deviance`, and each factor's share of that in `deviance_explained`. These
@@ -169,6 +175,7 @@ def nbmf(
     slots = name_slots("nbmf", key_added)
     params: dict[str, Any] = {
         "layer": layer,
+        "use_raw": bool(use_raw),
         "size_factor_key": size_factor_key,
         "batch_key": batch_key,
         "covariate_keys": as_names("covariate_keys", covariate_keys),
@@ -190,7 +197,8 @@ def nbmf(
     if isinstance(dispersion, str):
         check_choice("dispersion", dispersion, METHODS)
     chosen_optimizer, mesh = as_optimizer(optimizer), resolve_mesh(device)
-    source = open_source(adata, layer, copy=copy, hosts=Hosts.of(mesh))
+    source = open_source(adata, layer, use_raw=use_raw, copy=copy, hosts=Hosts.of(mesh))
+    check_free(adata, slots)
     counts = read_counts(
         adata,
         source,

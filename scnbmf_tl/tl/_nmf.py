@@ -24,7 +24,7 @@ from .._adata.nmf_inputs import (
 )
 from .._adata.nmf_projection import place_cells
 from .._adata.nmf_results import fit_result
-from .._adata.results import Slots, name_slots, write_results
+from .._adata.results import Slots, check_free, name_slots, write_results
 from .._adata.stream import MAX_CELLS, open_source
 from .._core.nmf.fit import Combine, combine_runs
 from .._core.nmf.problem import open_problem
@@ -43,6 +43,7 @@ class _Request(NamedTuple):
     combine: Combine
     scale_genes: bool
     layer: str | None
+    use_raw: bool
     mask_var: MaskVar
     max_cells: int | None
 
@@ -58,6 +59,7 @@ def nmf(
     combine: Combine = "best",
     scale_genes: bool = False,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     max_iter: int = NMF_MAX_ITER,
     tol: float = NMF_TOL,
@@ -100,6 +102,8 @@ def nmf(
         matrix's units; the loss and the explained variance are those of the scaled matrix.
     layer
         The layer to read in place of `X`.
+    use_raw
+        Read `adata.raw` instead. Its genes are matched to adata's by name.
     mask_var
         The genes to use: a boolean array, a column of `var`, or None for all. By default
         `var["highly_variable"]` if present.
@@ -133,6 +137,8 @@ def nmf(
         The largest factor of each cell and of each gene.
     `obs["nmf_used"]`, `var["nmf_used"]`
         Which took part in the fit.
+    `obs["nmf_fit"]`
+        The fit's id, by which a `concat` of separate fits is noticed.
     `var["nmf_scale"]`
         With `scale_genes`, each gene's standard deviation.
     `uns["nmf"]`
@@ -147,7 +153,9 @@ def nmf(
     settings = read_settings(
         loss=loss, solver=solver, theta=None, max_iter=max_iter, tol=tol, random_state=random_state
     )
-    request = _Request(n_comps, init, n_runs, combine, scale_genes, layer, mask_var, max_cells)
+    request = _Request(
+        n_comps, init, n_runs, combine, scale_genes, layer, use_raw, mask_var, max_cells
+    )
     return _factorize(adata, slots, request, settings, device, progress, copy)
 
 
@@ -161,6 +169,7 @@ def nsnmf(
     init: Init = "nndsvd",
     n_runs: int = 1,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     max_iter: int = NMF_MAX_ITER,
     tol: float = NMF_TOL,
@@ -178,11 +187,11 @@ def nsnmf(
 
     Parameters
     ----------
-    adata, n_comps
+    adata, n_comps, layer, use_raw, mask_var, max_cells
         As in `tl.nmf`.
     theta
         From 0, which is plain NMF, to 1, where the factors are blurred into one.
-    loss, solver, init, layer, mask_var, max_iter, tol, max_cells, random_state, device, progress
+    loss, solver, init, max_iter, tol, random_state, device, progress
         As in `tl.nmf`.
     n_runs
         The number of restarts, of which the best is kept.
@@ -201,7 +210,7 @@ def nsnmf(
     settings = read_settings(
         loss=loss, solver=solver, theta=theta, max_iter=max_iter, tol=tol, random_state=random_state
     )
-    request = _Request(n_comps, init, n_runs, "best", False, layer, mask_var, max_cells)
+    request = _Request(n_comps, init, n_runs, "best", False, layer, use_raw, mask_var, max_cells)
     return _factorize(adata, slots, request, settings, device, progress, copy)
 
 
@@ -223,7 +232,10 @@ def _factorize(
             "one run always agrees with itself, whatever the data."
         )
     mesh = resolve_mesh(device)
-    source = open_source(adata, request.layer, copy=copy, hosts=Hosts.of(mesh))
+    source = open_source(
+        adata, request.layer, use_raw=request.use_raw, copy=copy, hosts=Hosts.of(mesh)
+    )
+    check_free(adata, slots)
     table = read_table(
         adata,
         source,
@@ -247,7 +259,7 @@ def _factorize(
             table._replace(cells=placed.used),
             fit._replace(usages=placed.usages[placed.used]),
         )
-    params = describe_settings(settings, request.layer) | {
+    params = describe_settings(settings, request.layer, request.use_raw) | {
         "n_comps": rank,
         "init": start if isinstance(start, str) else "given",
         "n_runs": n_runs,

@@ -16,8 +16,17 @@ from .._adata.nb_projection import place_cells
 from .._adata.nb_results import Placed, nb_result, read_gene_side, read_terms
 from .._adata.nmf_projection import project_nmf
 from .._adata.reference import Match, match_genes
-from .._adata.results import Result, Slots, StoredFit, name_slots, read_fit, spread, write_results
-from .._adata.stream import Source, open_source, scan
+from .._adata.results import (
+    Result,
+    Slots,
+    StoredFit,
+    check_free,
+    name_slots,
+    read_fit,
+    spread,
+    write_results,
+)
+from .._adata.stream import Source, for_model, open_source, scan
 from .._core.nb.design import Design
 from .._core.sharding import Devices, Hosts, Mesh, resolve_mesh
 from ..io import read_model
@@ -39,6 +48,7 @@ def project(
     *,
     key: str = "nbmf",
     layer: str | None = None,
+    use_raw: bool | None = None,
     size_factor_key: str | None = None,
     check_values: bool = True,
     device: Devices = None,
@@ -62,7 +72,10 @@ def project(
         The fit: one of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`.
     layer
         The query's layer with the values. By default the one that the reference was fitted on, if
-        the query has it, and otherwise `X`. To use `X` all the same, delete that layer.
+        the query has it, and otherwise `X`. To use `X` all the same, pass `use_raw=False`.
+    use_raw
+        Read `query.raw`. By default only if the reference was fitted on its own `raw`, and the
+        query has one.
     size_factor_key
         For nbmf: the query's size factors, if the reference was fitted with some. They must be on
         the same scale. By default, the column of the same name.
@@ -90,17 +103,20 @@ def project(
         reference = read_model(reference)
     fit = read_fit(reference, key, FIT_METHODS)
     slots = fit.slots if key_added is None else name_slots(fit.slots.method, key_added)
-    layer = _choose_layer(query, fit) if layer is None else layer
+    if layer is None and use_raw is None:
+        layer, use_raw = _choose_matrix(query, fit)
     mesh = resolve_mesh(device)
     hosts = Hosts.of(mesh) if fit.slots.method == "nbmf" else None
-    source = open_source(query, layer, copy=copy, hosts=hosts)
+    source = open_source(query, layer, use_raw=bool(use_raw), copy=copy, hosts=hosts)
+    check_free(query, slots)
     match = match_genes(query, reference, fit)
+    source = for_model(source, match.used)
     job = _Job(query, source, reference, fit, match, slots, progress)
     if fit.slots.method == "nbmf":
         result = _project_nb(job, size_factor_key, check_values, mesh)
     else:
         result = _project_nmf(job)
-    params = {name: value for name, value in fit.uns["params"].items() if name != "layer"}
+    params = fit.uns["params"] | {"layer": layer, "use_raw": bool(use_raw)}
     if fit.slots.method == "nbmf":
         params["check_values"] = bool(check_values)
     entry = {
@@ -108,21 +124,22 @@ def project(
         "projected": True,
         "other_genes": set(query.var_names) != set(reference.var_names),
         "n_genes": query.n_vars,
-        "params": params | ({"layer": layer} if layer else {}),
+        "params": params,
     }
     return write_results(query, result._replace(uns=deepcopy(entry)), copy=copy)
 
 
-def _choose_layer(query: AnnData, fit: StoredFit) -> str | None:
-    layer = fit.uns["params"].get("layer")
-    if layer is None or layer in layer_names(query):
-        return layer
+def _choose_matrix(query: AnnData, fit: StoredFit) -> tuple[str | None, bool]:
+    """Return the `layer` and `use_raw` of the reference's fit, if the query has that matrix."""
+    layer, use_raw = fit.uns["params"].get("layer"), bool(fit.uns["params"].get("use_raw"))
+    if query.raw is not None if use_raw else layer in (None, *layer_names(query)):
+        return layer, use_raw
     if fit.slots.method != "nbmf":  # which can tell counts by their values
         warn(
-            f"The reference was fitted on the layer {layer!r}, which the query lacks, so adata.X "
-            "is used. It must have been transformed in the same way."
+            f"The reference was fitted on {'`raw`' if use_raw else f'the layer {layer!r}'}, which "
+            "the query lacks, so adata.X is used. It must have been transformed in the same way."
         )
-    return None
+    return None, False
 
 
 def _project_nmf(job: _Job) -> Result:
@@ -141,16 +158,18 @@ def _project_nb(job: _Job, size_factor_key: str | None, check_values: bool, mesh
     genes, shared = read_gene_side(reference, fit, match.fitted), match.positions >= 0
     design = encode(query, read_terms(fit), genes.gene_covariates)
     no_sample = np.zeros(query.n_obs, bool)
-    found = scan_counts(
-        query, source, match.used, no_sample, check_values=check_values, size_genes=shared
-    )
     means, trend = (
         read_column(reference, "var", fit.slots.column(name)).to_numpy()
         for name in ("mean", "dispersion_trend")
     )
+    # Features that didn't count towards the reference's library sizes have a mean of zero.
+    counted = shared & (means[match.positions] > 0) & (source.positions[: query.n_vars] >= 0)
+    found = scan_counts(
+        query, source, match.used, no_sample, check_values=check_values, size_genes=counted
+    )
     if fitted_sizes is None:
         # The total that the cell would have over the reference's genes.
-        sizes = found.cell_totals * fit.uns["mean_total"] / means[match.positions[shared]].sum()
+        sizes = found.cell_totals * fit.uns["mean_total"] / means[match.positions[counted]].sum()
     else:
         sizes = read_size_factors(query, size_factor_key or fitted_sizes, found.cells)
     warn_of_empty(source.slot, 0, int((~found.cells).sum()))

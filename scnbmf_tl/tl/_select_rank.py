@@ -53,6 +53,7 @@ def select_rank(
     *,
     method: Literal["nbmf", "nmf"] = "nbmf",
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     size_factor_key: str | None = None,
     batch_key: str | None = None,
@@ -87,7 +88,7 @@ def select_rank(
     loss, scale_genes
         For "nmf" only, as in `tl.nmf`, but genes are scaled unless this is False. Otherwise factors
         go to the noise of single high genes, and on overdispersed counts hide the rank.
-    layer, mask_var, max_iter, tol, device, progress, copy
+    layer, use_raw, mask_var, max_iter, tol, device, progress, copy
         As in the method's own call, with its defaults.
     max_cells
         With more cells than this, a random sample of so many is used.
@@ -101,7 +102,7 @@ def select_rank(
     None, or the copy. No fit is stored, only:
 
     `uns["select_rank"]`
-        `params`, `converged`, `n_held_out`, `suggested_rank` (None if no rank beats the model
+        `params`, `converged`, `n_held_out`, `suggested_rank` (unless no rank beats the model
         without factors) and `summary`, a table by rank: the mean `error` of a held-out cell, the
         share of that model's error `explained`, and the `standard_error` of that share's distance
         from the best rank's.
@@ -129,6 +130,7 @@ def select_rank(
         "method": method,
         "ranks": sorted({check_integer("ranks", rank, least=1) for rank in listed}),
         "layer": layer,
+        "use_raw": bool(use_raw),
         "max_iter": check_integer("max_iter", params["max_iter"], least=1),
         "tol": check_number("tol", params["tol"]),
         "max_cells": None if max_cells is None else check_integer("max_cells", max_cells, least=2),
@@ -137,7 +139,7 @@ def select_rank(
     if not params["ranks"]:
         raise ValueError("`ranks` is empty. Pass several, such as `range(2, 21, 2)`.")
     mesh = resolve_mesh(device)
-    source = open_source(adata, layer, copy=copy, hosts=Hosts.of(mesh))
+    source = open_source(adata, layer, use_raw=use_raw, copy=copy, hosts=Hosts.of(mesh))
     if method == "nbmf":
         errors = _nbmf_errors(adata, source, mask_var, check_values, params, mesh, progress)
     else:

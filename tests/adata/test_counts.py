@@ -99,7 +99,7 @@ def test_error_points_back_to_x(adata):
 def test_error_names_raw_only_if_it_holds_counts(adata):
     adata.raw = adata.copy()
     normalise(adata)
-    with pytest.raises(ValueError, match=r"adata\.raw\.to_adata\(\)"):
+    with pytest.raises(ValueError, match="pass `use_raw=True`"):
         read(adata)
     assert read(adata.raw.to_adata()).genes.all()
     adata.raw = adata.copy()

@@ -50,7 +50,7 @@ def test_unknown_genes_and_lost_counts_are_refused(fitted):
     with pytest.raises(KeyError, match="'CD4'"):
         snb.get.expression(fitted, ["gene_1", "CD4"])
     sc.pp.log1p(fitted)
-    with pytest.raises(ValueError, match="no longer holds counts"):
+    with pytest.raises(ValueError, match=r"doesn't hold raw counts.*that were fitted"):
         snb.get.expression(fitted, "gene_1", kind="pearson")
 
 

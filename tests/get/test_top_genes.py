@@ -73,6 +73,6 @@ def test_a_gene_with_no_loading_marks_nothing(adata):
 def test_a_regression_needs_the_counts_that_were_fitted(fitted):
     expected = get.top_genes(fitted, by="regression")
     fitted.layers["counts"], fitted.X = fitted.X, fitted.X.log1p()
-    with pytest.raises(ValueError, match="no longer holds counts"):
+    with pytest.raises(ValueError, match=r"doesn't hold raw counts.*that were fitted"):
         get.top_genes(fitted, by="regression")
     assert get.top_genes(fitted, by="regression", layer="counts").equals(expected)

@@ -45,7 +45,7 @@ def test_noise_gets_no_rank(loss, kind):
     adata = ad.AnnData(rng.random((36, 200)) if kind == "uniform" else counts)
     with pytest.warns(UserWarning, match="No structure found"):
         tl.consensus_rank(adata, [2, 3, 4], n_runs=10, loss=loss)
-    assert adata.uns["consensus_rank"]["suggested_rank"] is None
+    assert adata.uns["consensus_rank"].get("suggested_rank") is None
 
 
 def test_a_rank_with_a_factor_that_wins_no_sample_is_not_suggested():
@@ -117,7 +117,7 @@ def test_one_shared_label_is_marked_and_can_be_saved(tmp_path):
     adata.write_h5ad(tmp_path / "a.h5ad")
     loaded = ad.read_h5ad(tmp_path / "a.h5ad")
     assert summary_of(loaded)["status"].tolist() == ["one cluster"]
-    assert loaded.uns["consensus_rank"]["suggested_rank"] is None
+    assert loaded.uns["consensus_rank"].get("suggested_rank") is None
 
 
 @pytest.mark.parametrize("copy", [False, True])

@@ -11,7 +11,7 @@ from scnbmf_tl._core.held_out import hold_out_cells
 
 def suggestion(adata, ranks, **options):
     tl.select_rank(adata, ranks, **options)
-    return adata.uns["select_rank"]["suggested_rank"]
+    return adata.uns["select_rank"].get("suggested_rank")
 
 
 @pytest.mark.parametrize("dispersion", [0, 0.5])
