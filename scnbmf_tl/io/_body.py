@@ -1,84 +1,50 @@
 """Parsing the rows of a table with pandas."""
 
 import io
-import warnings
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from ._cells import decimal_marks, to_number
+from .._messages import Argument, Message
+from ._cells import decimal_marks, is_word, to_number
 from ._layout import Layout
-from ._records import Record, fit_to_width
+from ._records import fit_to_width
 
-_BLOCK_CELLS = 2**18  # small enough for the parser to stay in the processor's cache
-_REUSED_BYTES = 30 * 2**20
-_THREADS = 2
-_MOST_UNDECIDED = 10_000
+_BLOCK_CELLS = 2**18
 
 
-def find_decimal(layout: Layout) -> str:
-    """Take the decimal mark from the first number that can be read in only one way."""
+def cells_with_marks(layout: Layout) -> Iterator[tuple[int, str]]:
+    """Yield the line and text of values that may show the decimal mark."""
     delimiter = layout.body[0].delimiter
-    undecided: list[tuple[int, str]] = []
     has_plain = False
     for record in layout.body:
         tail = record.text.split(delimiter, layout.values[0])[-1]
-        if "." not in tail and ("," not in tail or (delimiter == "," and '"' not in tail)):
-            has_plain = has_plain or bool(tail.strip(f'0 "{delimiter}'))
-            continue
-        cells = record.cells()
-        for cell in (cells[index] for index in layout.values if index < len(cells)):
-            marks = decimal_marks(cell)
-            if len(marks) == 1:
-                return marks[0]
-            if marks and ("." in cell or "," in cell):
-                undecided.append((record.line, cell))
-            elif marks and cell != "0":
-                has_plain = True
-        if len(undecided) > _MOST_UNDECIDED:
-            break
-    usual = "," if delimiter == ";" else "."
-    for line, cell in undecided:
-        mark, other = ".," if "." in cell else ",."
-        # Counts with marks between thousands show as a mix of 12 and 1.234. Locales that write
-        # them so don't separate cells with commas.
-        if mark != usual or (has_plain and delimiter != ","):
-            raise ValueError(
-                f"{cell!r} on line {line} could be {to_number(cell, mark):g} or "
-                f"{to_number(cell, other):.0f}. Pass `decimal={mark!r}` for the first or "
-                f"`decimal={other!r}` for the second."
-            )
-    return usual
+        has_mark = "." in tail or ("," in tail and (delimiter != "," or '"' in tail))
+        if has_mark or not has_plain:  # one row of plain counts says as much as all of them
+            cells = record.cells()
+            values = [cells[index] for index in layout.values if index < len(cells)]
+            has_plain = has_plain or any(cell.isdecimal() and cell != "0" for cell in values)
+            yield from ((record.line, cell) for cell in values)
 
 
 def read_body(
     layout: Layout, decimal: str, fill: float | None
 ) -> tuple[np.ndarray, dict[int, list[str]]]:
     """Return the values, rows x columns as in the file, and the text of each other column."""
-    # Once glibc has seen a large buffer freed, it keeps memory of that size for reuse. Otherwise it
-    # returns the parser's buffers to the system after each block, which takes a third of the time.
-    np.empty(_REUSED_BYTES, dtype=np.uint8)
     matrix = np.empty((len(layout.body), len(layout.values)))
+    rows: list[list[str]] = []
     step = max(1, _BLOCK_CELLS // layout.width)
-
-    def read_block(start: int) -> list[list[str]]:
+    for start in range(0, len(matrix), step):
         records, block = layout.body[start : start + step], matrix[start : start + step]
         parts = [
             fit_to_width(row, layout.width).cut(layout.values, layout.width) for row in records
         ]
-        block[:] = _parse([run for run, _ in parts], records[0].delimiter, decimal).reshape(
-            block.shape
-        )
-        if not np.isfinite(block).all():
-            _fill(block, records, layout, decimal, fill)
-        return [others for _, others in parts]
-
-    # pandas parses without the interpreter lock. It also swaps the warning filters, which threads
-    # can leave swapped.
-    with warnings.catch_warnings(), ThreadPoolExecutor(_THREADS) as pool:
-        rows = list(chain.from_iterable(pool.map(read_block, range(0, len(matrix), step))))
+        block.ravel()[:] = _parse([run for run, _ in parts], records[0].delimiter, decimal)
+        rows += [others for _, others in parts]
+    if (is_bad := ~np.isfinite(matrix)).any():
+        _check_gaps(is_bad, layout, decimal, may_fill=fill is not None)
+        matrix[is_bad] = fill
     others = sorted(set(range(layout.width)) - set(layout.values))
     return matrix, {index: [row[place] for row in rows] for place, index in enumerate(others)}
 
@@ -103,38 +69,40 @@ def _parse(pieces: list[str], delimiter: str, decimal: str) -> np.ndarray:
     return np.array([to_number(cell.strip(), decimal) for cell in distinct])[codes]
 
 
-def _fill(
-    block: np.ndarray,
-    records: list[Record],
-    layout: Layout,
-    decimal: str,
-    fill: float | None,
-) -> None:
-    """Fill the cells that aren't numbers, or report the first."""
-    is_bad = ~np.isfinite(block)
+def _check_gaps(is_bad: np.ndarray, layout: Layout, decimal: str, *, may_fill: bool) -> None:
+    """Report a cell that isn't a number. Filling is advised only if all are scattered gaps."""
+    no_numbers = np.logical_and(is_bad.all(axis=0), len(is_bad) > 1)
+    first_gap = None
     for row in np.flatnonzero(is_bad.any(axis=1)):
-        cells = records[row].cells()
-        for column in (layout.values[index] for index in np.flatnonzero(is_bad[row])):
-            cell = cells[column]
-            marks = decimal_marks(cell) if cell else []
-            if fill is not None and not marks:
+        record, is_text_row = layout.body[row], is_bad[row].all() and is_bad.shape[1] > 1
+        cells = record.cells()
+        for index in np.flatnonzero(is_bad[row]):
+            cell = cells[column := layout.values[index]]
+            if marks := decimal_marks(cell) if cell else []:
+                remedy = f"The decimal mark is {decimal!r} elsewhere: write all numbers in one way."
+                remedy = "That is too large a number." if decimal in marks else remedy
+            elif may_fill:
                 continue
-            place = f"line {records[row].line}"
-            if layout.name_column is not None:
-                place += f" ({cells[layout.name_column]!r})"
-            place += f", column {column + 1}"
-            if layout.headings is not None:
-                place += f" ({layout.headings[column]!r})"
-            if decimal in marks:
-                raise ValueError(f"{place} holds {cell!r}, which is too large a number.")
-            if marks:
-                raise ValueError(
-                    f"{place} holds {cell!r}, but the decimal mark is {decimal!r} elsewhere or by "
-                    "the `decimal` option. Write all numbers in one way."
+            elif no_numbers[index]:
+                remedy = Message(
+                    "The column has no numbers. Delete it or, if it comes before the samples, "
+                    "count the columns between the names and the first sample in ",
+                    Argument("annotation_columns"),
+                    ".",
                 )
-            raise ValueError(
-                f"{place} {f'holds {cell[:40]!r}, not a number' if cell else 'is empty'}. Correct "
-                "it, or pass `fill=0` to put that value in all such cells. For rows or columns of "
-                "text, pass `annotation_rows`, `annotation_columns` or `drop`."
-            )
-    block[is_bad] = fill
+            elif is_word(cell) or "inf" in cell.lower():
+                remedy = "The row has no numbers: delete it." if is_text_row else "Correct it."
+            else:
+                first_gap = first_gap or _describe_cell(layout, record.line, cells, column)
+                continue
+            raise ValueError(Message(_describe_cell(layout, record.line, cells, column), remedy))
+    if first_gap:
+        advice = "Correct it or, if all missing values are zeros, pass "
+        raise ValueError(Message(first_gap, advice, Argument("fill", 0), "."))
+
+
+def _describe_cell(layout: Layout, line: int, cells: list[str], column: int) -> str:
+    name = "" if layout.name_column is None else f" ({cells[layout.name_column]!r})"
+    heading = "" if layout.headings is None else f" ({layout.headings[column]!r})"
+    content = f"holds {cells[column][:40]!r}" if cells[column] else "is empty"
+    return f"line {line}{name}, column {column + 1}{heading} {content}. "

@@ -2,7 +2,11 @@
 
 import math
 import re
+from collections.abc import Iterable
 
+from .._messages import Argument, Message
+
+_MOST_UNDECIDED = 10_000
 _SPACERS = " \xa0\u202f\u2009'’"  # between thousands, in one locale or another
 _MISSING = re.compile(
     r"|[-–—.?]+|n[./]?[ad]\.?|[-+]?(nan|inf|infinity)|null|none|missing|#[\w/]+[!?]|#n/?[av]|#+",
@@ -49,3 +53,39 @@ def to_number(cell: str, decimal: str) -> float:
     if not _NUMBER[decimal].fullmatch(cell):
         return math.nan
     return float(cell.translate(_TO_PYTHON[decimal]))
+
+
+def choose_decimal(
+    cells: Iterable[tuple[int, str]], delimiter: str, known: str | None = None
+) -> str:
+    """Take the decimal mark from the first of (line, cell) that can be read in only one way.
+
+    `known` is the mark of the file's format, for where no number shows it.
+    """
+    undecided: list[tuple[int, str]] = []
+    has_plain = False
+    for line, cell in cells:
+        marks = decimal_marks(cell)
+        if len(marks) == 1:
+            return marks[0]
+        if marks and ("." in cell or "," in cell):
+            undecided.append((line, cell))
+        elif marks and cell != "0":
+            has_plain = True
+        if len(undecided) > _MOST_UNDECIDED:
+            break
+    usual = known or ("," if delimiter == ";" else ".")
+    for line, cell in undecided:
+        mark, other = ".," if "." in cell else ",."
+        # Counts with marks between thousands show as a mix of 12 and 1.234. Locales that write
+        # them so don't separate cells with commas.
+        if mark != usual or (has_plain and delimiter != "," and not known):
+            problem = (
+                f"{cell!r} on line {line} could be {to_number(cell, mark):g} or "
+                f"{to_number(cell, other):.0f}. Pass "
+            )
+            first, second = Argument("decimal", mark), Argument("decimal", other)
+            raise ValueError(
+                Message(problem, first, " for the first or ", second, " for the second.")
+            )
+    return usual

@@ -1,7 +1,7 @@
 """Sorting a table's columns into row names, annotations and values."""
 
 from ._cells import is_number, is_word
-from ._names import are_names, is_name_heading, is_one_of, is_text_heading
+from ._names import are_names, is_name_heading, is_one_of, is_text_heading, names_or_values
 
 MARGIN = 50  # text is looked for this far from the table's edges
 
@@ -59,8 +59,6 @@ def _find_names(
     if headings and is_name_heading(headings[last]) and _holds_text(columns[last], ""):
         return last
     if found is None:
-        raise ValueError(
-            f"the first column ({columns[first][0]!r} on line {first_line}) could hold row names "
-            "or values. Pass `row_names=True` for names or `row_names=False` for values."
-        )
+        place = f"the first column ({columns[first][0]!r} on line {first_line})"
+        raise names_or_values(place, "row_names")
     return None

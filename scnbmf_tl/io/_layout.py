@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from ._cells import is_number, is_word
 from ._columns import MARGIN, classify_columns
-from ._names import are_names, is_name_heading, is_one_of
+from ._names import are_names, is_name_heading, is_one_of, names_or_values
 from ._records import Record, fit_to_width, thinned
 
 _SAMPLE_CELLS = 100_000
 
 
 class Declared(NamedTuple):
-    """What the user or a GCT file says of the layout. None leaves it to be found."""
+    """What the user or the file's format says of the layout. None leaves it to be found."""
 
     header: bool | None
     row_names: bool | None
@@ -42,7 +42,7 @@ def find_layout(records: list[Record], declared: Declared) -> Layout:
         raise ValueError(
             "found no table of numbers"
             + (f"; line {records[0].line} is {records[0].text[:60]!r}. " if records else ". ")
-            + "Cells must be separated by tabs, commas, semicolons, bars, spaces or `delimiter`."
+            + "Cells must be separated by tabs, commas, semicolons, bars or spaces."
         )
     full_width = Counter(map(len, reversed(sample))).most_common(1)[0][0]
     sample = [row for row in sample if len(row) == full_width]
@@ -74,8 +74,7 @@ def find_layout(records: list[Record], declared: Declared) -> Layout:
     )
     if headings is not None and (unnamed := [index for index in values if not headings[index]]):
         raise ValueError(
-            f"line {records[0].line} has no name for column {unnamed[0] + 1}. Add one, or pass "
-            "`skip_rows` if the table starts further down."
+            f"line {records[0].line} has no name for column {unnamed[0] + 1}. Add one."
         )
     return Layout(headings, annotation_rows, body, width, name_column, values)
 
@@ -221,10 +220,7 @@ def _has_header(first: Record, top: list[list[str]], numeric: list[int], left: i
         across=names[1:],
     )
     if found is None:
-        raise ValueError(
-            f"line {first.line} ({first.text[:40]!r}) could hold column names or values. Pass "
-            "`header=True` for names or `header=False` for values."
-        )
+        raise names_or_values(f"line {first.line} ({first.text[:40]!r})", "header")
     return found
 
 

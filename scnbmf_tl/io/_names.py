@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from .._messages import Argument, Message
 from ._cells import is_number, is_word, is_zero_padded, to_number
 
 _NAME_HEADING = re.compile(
+    r"(?!(?-i:SET|Set|set|IDS|Ids|ids|otu|row)$)"  # genes of human, mouse, fish and fly
     r"[#\s]*((gene|probe|set|transcript|protein|feature|sample|cell|patient|subject|barcode|row"
     r"|entrez|ensembl|ncbi|hgnc|otu|accession|symbol|name|label|index|identifier|u?id|ref)"
     r"s?[\s_.\-/\\]*)+|unnamed: 0",
@@ -18,6 +20,7 @@ _TEXT_HEADING = re.compile(
 _NOT_MEASURED = re.compile(
     r"(grand |row |column )?(totals?|sum|mean|average|median)|summe|gesamt|somme|suma|totale"
     r"|(gene|transcript|effective)?[ _.]?length|start|end|chr|chromosome|[ge]weight|[ge]order"
+    r"|strand|width|gc([ _.]?content)?|entrez(gene)?[ _.]?id"
     r"|age|batch|class|cluster|condition|dose|group|replicate|sex|time"
     r"|_*(no_feature|ambiguous|too_low_aqual|not_aligned|alignment_not_unique)"
     r"|n_(unmapped|multimapping|nofeature|ambiguous)",
@@ -79,6 +82,13 @@ def are_names(
         or (_are_identifiers(cells) and _share_of_identifiers(neighbours) < 0.5)
     )
     return None if counts_up or stand_out else False
+
+
+def names_or_values(place: str, argument: str) -> ValueError:
+    """Word the error for a first row or column that could be either."""
+    names, values = Argument(argument, True), Argument(argument, False)
+    problem = f"{place} could hold names or values. Pass "
+    return ValueError(Message(problem, names, " for names or ", values, " for values."))
 
 
 def _share_of_identifiers(cells: Sequence[str]) -> float:

@@ -1,20 +1,18 @@
 """From a file to its records: the rows of a table, each with its line number."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from .._messages import Argument, Message
 from ._cells import is_number
+from ._signatures import open_bytes
 
-_DELIMITERS = "\t;,| "  # a later one often occurs within the cells that an earlier one separates
-_GZIP_SIGNATURE = b"\x1f\x8b"
-_WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"}
+DELIMITERS = "\t;,| "  # a later one often occurs within the cells that an earlier one separates
 _Item = TypeVar("_Item")
 
 
@@ -42,7 +40,7 @@ class Record(NamedTuple):
         if n_quoted > first or last - first >= len(columns):
             cells, chosen = self.cells(), set(columns)
             others = [cell for index, cell in enumerate(cells) if index not in chosen]
-            return _join([cells[index] for index in columns], self.delimiter), others
+            return join_cells([cells[index] for index in columns], self.delimiter), others
         # Usually the columns are one run without quotes, which needn't be split.
         rest = plain.split(self.delimiter, first - n_quoted + bool(quote))[-1]
         run = rest.rsplit(self.delimiter, width - 1 - last)[0]
@@ -54,31 +52,18 @@ class Record(NamedTuple):
 
 def read_lines(path: Path, encoding: str) -> list[str]:
     """Read a text file, gzipped or not."""
-    if path.suffix.lower() in _WORKBOOK_SUFFIXES:
-        with path.open("rb") as file:
-            if b"\0" in file.read(1024):  # many an .xls file is really tab-separated text
-                raise ValueError("this is a workbook. Save the sheet as 'CSV UTF-8' and read that.")
-    remedy = (
-        "Save it as 'CSV UTF-8', or pass its `encoding`: 'cp1252' for Excel's plain CSV in "
-        "Western languages, 'utf-16' for its Unicode Text."
-    )
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP_SIGNATURE) else file
-        try:
-            with io.TextIOWrapper(stream, encoding) as text:
-                lines = [line.rstrip("\n") for line in text]
-        except UnicodeError as error:
-            raise ValueError(f"this is not {encoding} text ({error}). {remedy}") from None
-        except LookupError:
-            raise ValueError(f"`encoding={encoding!r}` is not a known text encoding.") from None
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"the gzip data is cut off or damaged ({error}).") from None
+    try:
+        with open_bytes(path) as file, io.TextIOWrapper(file, encoding) as text:
+            lines = [line.rstrip("\n") for line in text]
+    except UnicodeError as error:
+        problem = f"this is not {encoding} text ({error}). Save it as 'CSV UTF-8', or pass its "
+        usual = ": 'cp1252' for Excel's CSV in Western languages, 'utf-16' for its Unicode Text."
+        raise ValueError(Message(problem, Argument("encoding"), usual)) from None
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not a known text encoding.") from None
     for number, line in enumerate(lines, 1):
         if "\0" in line:  # pandas would silently end the cell there
-            raise ValueError(
-                f"line {number} has a NUL byte. Remove it, or pass `encoding` if the file isn't "
-                f"{encoding} text."
-            )
+            raise ValueError(f"line {number} has a NUL byte, so this isn't {encoding} text.")
     return lines
 
 
@@ -86,7 +71,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
     """Choose the delimiter that sets numbers apart on most lines."""
     sample = [line[:10_000] for line in thinned([line for line in lines if line.strip()], 40)]
     scores = {}
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         rows = (_split(line, delimiter) for line in sample if delimiter in line)
         scores[delimiter] = sum(
             len(row) > 1 and any(is_number(cell.strip()) for cell in row) for row in rows
@@ -120,12 +105,11 @@ def fit_to_width(record: Record, width: int) -> Record:
         return record._replace(text=record.text[:-surplus])
     cells = record.cells()
     if surplus > 0 and not any(cells[width:]):
-        return record._replace(text=_join(cells[:width], record.delimiter))
-    raise ValueError(
-        f"line {record.line} ({record.text[:40]!r}) should have {width} cells but has "
-        f"{len(cells)}. Correct the line, or pass `skip_rows` or `skip_footer` to leave out lines "
-        "above or below the table."
+        return record._replace(text=join_cells(cells[:width], record.delimiter))
+    problem = (
+        f"line {record.line} ({record.text[:40]!r}) should have {width} cells but has {len(cells)}."
     )
+    raise ValueError(f"{problem} Correct it, or delete it if it is a note.")
 
 
 def thinned(items: Sequence[_Item], count: int) -> list[_Item]:
@@ -143,14 +127,23 @@ def _complete(line: int, text: str, following: Iterable[str], delimiter: str) ->
     # Two stray quotes look like one cell with line breaks, which holds the rows between them.
     if any("\n" in cell and cell.count(delimiter) >= len(cells) - 1 > 0 for cell in cells):
         raise ValueError(problem)
-    return _join([cell.replace("\n", " ") for cell in cells], delimiter)
+    return join_cells([cell.replace("\n", " ") for cell in cells], delimiter)
 
 
 def _split(text: str, delimiter: str) -> list[str]:
     if '"' not in text:
         return text.split(delimiter)
-    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    try:
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(f"the row {text[:40]!r} can't be split ({error}).") from None
 
 
-def _join(cells: list[str], delimiter: str) -> str:
-    return delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells)
+def join_cells(cells: list[str], delimiter: str) -> str:
+    """Write a row, with quotes around the cells that need them."""
+    return delimiter.join(
+        '"' + cell.replace('"', '""') + '"'
+        if delimiter in cell or '"' in cell or not cell
+        else cell
+        for cell in cells
+    )

@@ -216,7 +216,7 @@ def test_annotation_headings_on_a_row_of_their_own(read):
 
 def test_numeric_annotations_are_declared(read):
     content = "id,Length,s1,s2\nage,,61,7.5\nplate,,01,02\nA,900,1,2\nB,450,3,5\n"
-    with pytest.raises(ValueError, match=r"line 2.*annotation_rows"):
+    with pytest.raises(ValueError, match="line 2"):
         read(content)
     adata = read(content, annotation_rows=2, annotation_columns=1)
     assert_table(adata, ["A", "B"], ["s1", "s2"], [[1, 2], [3, 5]])
@@ -240,6 +240,24 @@ def test_totals_are_not_taken_for_data(read, content, name):
     assert read(content, drop=[]).X.size == 12
 
 
+def test_the_advice_to_drop_names_everything_at_once(read):
+    content = (PLAIN + "Total,8.5,5.125,1247.25\n").replace("\n", ",5\n").replace("s3,5", "s3,Mean")
+    with pytest.raises(ValueError, match=re.escape("`drop=['Total', 'Mean']`")):
+        read(content)
+
+
+def test_filling_is_not_advised_while_a_column_holds_text(read):
+    with pytest.raises(ValueError, match=r"'strand'.*no numbers") as raised:
+        read("id,x,strand,s1,s2\nA,NA,-,1,2\nB,70,+,3,5\n")
+    assert "`fill" not in str(raised.value)
+
+
+@pytest.mark.parametrize("gene", ["SET", "IDS", "Set", "Ids", "otu"])
+def test_a_gene_named_like_a_heading(read, gene):
+    assert_table(read(BODY.replace("ACTB", gene)), [gene, *GENES[1:]], NUMBERED)
+    assert_table(read(PLAIN.replace("ACTB", gene)), [gene, *GENES[1:]])
+
+
 def test_skipping_lines(read):
     assert_table(read('"a,1\nb,1,2,3\n' + PLAIN + "n = 3\n\n", skip_rows=2, skip_footer=1))
 
@@ -247,8 +265,9 @@ def test_skipping_lines(read):
 @pytest.mark.parametrize("cell", ["", "NA", "nan", "inf", "#DIV/0!", "low", "TRUE", "5%"])
 def test_cells_that_are_not_numbers(read, cell):
     content = "Title\n\n" + PLAIN.replace("0.125", cell)
-    with pytest.raises(ValueError, match=r"line 6 \('1-Mar'\), column 3 \('s2'\).*`fill=0`"):
+    with pytest.raises(ValueError, match=r"line 6 \('1-Mar'\), column 3 \('s2'\)") as raised:
         read(content)
+    assert ("`fill=0`" in str(raised.value)) == (cell in ("", "NA", "nan", "#DIV/0!"))
     assert_table(read(content, fill=0.125))
 
 
@@ -264,12 +283,12 @@ def test_an_empty_column_without_a_header_is_missing_values(read):
         ("", {}, "no table of numbers"),
         ("gene,s1,s2\n", {}, "no table of numbers"),
         (PLAIN + "MYC,1\n", {"fill": 0}, "line 5 .* should have 4 cells but has 2"),
-        (PLAIN + "MYC\n", {}, "line 5 .*skip_footer"),
+        (PLAIN + "MYC\n", {}, "line 5 .*delete it if it is a note"),
         (PLAIN.replace("0,3,4", "0,3,4,5"), {}, "line 3 .* should have 4 cells but has 5"),
         ("A,1\nB,1,2\nC,3,4\n", {"header": False}, "line 1 .* should have 3 cells"),
         ("g1,1\ng2,1,2\ng3,3,4\n", {}, "line 1 .* should have 3 cells"),
         (PLAIN.replace("s2", ""), {}, "line 1 has no name for column 3"),
-        (PLAIN.replace(",s3", ""), {}, "column 2 .'gene'. looks like"),
+        (PLAIN.replace(",s3", ""), {}, "'gene'. look like"),
         (PLAIN.replace("NA", ""), {}, "line 3 has no row name"),
         (PLAIN + PLAIN, {}, "line 5 .* holds 's1'"),
         (PLAIN.replace("1.5,2,1234.25", "failed,failed,failed"), {}, "line 2 .* holds 'failed'"),
@@ -313,9 +332,7 @@ def test_other_encodings_must_be_named(read, encoding):
     assert_table(read(content, encoding=encoding), ["Gène", *GENES[1:]])
 
 
-def test_workbooks_are_refused_but_text_named_xls_is_read(read):
-    with pytest.raises(ValueError, match="Save the sheet as"):
-        read(b"PK\x03\x04\x14\x00", "book.xlsx")
+def test_text_named_xls_is_read(read):
     assert_table(read(TABS, "counts.xls"))
 
 
