@@ -4,7 +4,6 @@ import csv
 import gzip
 import hashlib
 import math
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._adata.feedback import warn
+from ..io._dialects import describe_samples
 from ._entries import Entry
 from ._parsers import PARSERS
 
@@ -43,7 +43,7 @@ def build(paths: list[Path], entry: Entry) -> AnnData:
 
 def _describe_cells(cells: pd.Index, paths: list[Path]) -> pd.DataFrame:
     """Look each cell up in GEO's series matrices, by its accession or else by its title."""
-    samples = pd.DataFrame([sample for path in paths for sample in _read_series_matrix(path)])
+    samples = pd.concat([pd.DataFrame(), *map(_read_series_matrix, paths)])
     if "geo_accession" not in samples:
         raise ValueError("no series matrix lists any sample")
     for key in ("geo_accession", "title"):
@@ -53,19 +53,10 @@ def _describe_cells(cells: pd.Index, paths: list[Path]) -> pd.DataFrame:
     raise ValueError(f"the series matrix doesn't list each cell once (missing: {list(absent[:3])})")
 
 
-def _read_series_matrix(path: Path) -> list[dict[str, str]]:
-    samples: dict[int, dict[str, str]] = defaultdict(dict)
+def _read_series_matrix(path: Path) -> pd.DataFrame:
     with gzip.open(path, "rt", encoding="utf-8") as file:
-        lines = (line.removeprefix("!Sample_") for line in file if line.startswith("!Sample_"))
-        for key, *values in csv.reader(lines, delimiter="\t"):
-            for index, value in enumerate(values):
-                if key in ("geo_accession", "title"):
-                    samples[index][key] = value
-                elif key.startswith("characteristics") and value:
-                    # One line may hold different fields for different samples.
-                    field, _, text = value.partition(":")
-                    samples[index][field.strip()] = text.strip()
-    return list(samples.values())
+        lines = (line for line in file if line.startswith("!Sample_"))
+        return describe_samples(csv.reader(lines, delimiter="\t"))
 
 
 def _check(adata: AnnData, entry: Entry) -> None:

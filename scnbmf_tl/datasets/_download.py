@@ -4,8 +4,10 @@ import gzip
 import tarfile
 import zlib
 from pathlib import Path
+from time import sleep
 
 import pooch
+import requests
 
 from .._core.files import staged
 from ._entries import File
@@ -14,6 +16,8 @@ from ._entries import File
 DAMAGE = (ValueError, EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError)
 _CHUNK_BYTES = 2**16
 _TIMEOUT_SECONDS = 60
+_PAUSE_SECONDS = (1, 4, 15)  # before each new try
+_BUSY = (408, 429, 500, 502, 503, 504)
 
 
 def download(file: File, folder: Path, *, progress: bool) -> None:
@@ -22,17 +26,28 @@ def download(file: File, folder: Path, *, progress: bool) -> None:
         progressbar=progress, chunk_size=_CHUNK_BYTES, timeout=_TIMEOUT_SECONDS
     )
     folder.mkdir(parents=True, exist_ok=True)
-    with staged(folder / file.name) as partial:
+    for pause in (*_PAUSE_SECONDS, None):
         try:
-            downloader(file.url, partial, None)
-            check_whole(partial, file.sha256)
+            with staged(folder / file.name) as partial:
+                downloader(file.url, partial, None)
+                check_whole(partial, file.sha256)
+            return
         except (OSError, *DAMAGE) as error:
             if (response := getattr(error, "response", None)) is not None:
                 response.close()  # pooch leaves an error page's connection open
-            raise OSError(
-                f"Could not download {file.url}: {str(error).rstrip('.')}. Try again, or fetch the "
-                f"file by hand and save it as {folder / file.name}"
-            ) from error
+            if pause is None or not _may_pass(error):
+                raise OSError(
+                    f"Could not download {file.url}: {str(error).rstrip('.')}. Try again, or fetch "
+                    f"the file by hand and save it as {folder / file.name}"
+                ) from error
+            sleep(pause)
+
+
+def _may_pass(error: Exception) -> bool:
+    """Tell a busy server or a broken transfer from a missing file or a full disk."""
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return error.response.status_code in _BUSY
+    return isinstance(error, (requests.RequestException, *DAMAGE))
 
 
 def check_whole(path: Path, sha256: str | None) -> None:

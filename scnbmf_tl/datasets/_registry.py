@@ -10,7 +10,7 @@ import scanpy as sc
 from anndata import AnnData
 
 from .._adata.arguments import check_choice
-from .._core.files import staged
+from ..io import write
 from ._content import build
 from ._download import DAMAGE, check_whole, download
 from ._entries import Entry, File, default_registry, read_registry
@@ -153,5 +153,4 @@ def _store(adata: AnnData, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     for stale in path.parent.glob(f"{adata.n_obs}-cells-*.h5ad"):
         stale.unlink(missing_ok=True)
-    with staged(path) as partial:
-        adata.write_h5ad(partial)
+    write(adata, path, overwrite=True)

@@ -17,7 +17,7 @@ from pytest_httpserver import HTTPServer
 from scipy import sparse
 from werkzeug import Response
 
-from scnbmf_tl.datasets import _registry, available, load
+from scnbmf_tl.datasets import _download, _registry, available, load
 from scnbmf_tl.datasets._entries import default_registry, read_registry
 
 ENTRIES = read_registry(default_registry())
@@ -49,6 +49,7 @@ def server(loopback, monkeypatch):
         return fetch(self, loopback.url_for(url.rpartition("/")[2]), *arguments)
 
     monkeypatch.setattr(pooch.HTTPDownloader, "__call__", fetch_from_loopback)
+    monkeypatch.setattr(_download, "_PAUSE_SECONDS", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     loopback.clear()
     return loopback
@@ -184,18 +185,30 @@ BAD_RESPONSES = {
     "cell types": lambda: Response(gzip.compress(b",T_1,B_2,B_1\nA,1,0,2\nB,0,4,3\n")),
     "negative": lambda: Response(gzip.compress(b",T_1,T_2,B_1\nA,-1,0,2\nB,0,4,3\n")),
 }
+PASSING = ("503", "web page", "empty", "Connection broken", "ended before", "CRC")
 
 
 @pytest.mark.parametrize("cause", BAD_RESPONSES)
 def test_a_bad_download_is_not_kept(server, cache, registry, cause):
-    server.expect_oneshot_request("/tiny.csv.gz").respond_with_response(BAD_RESPONSES[cause]())
+    server.expect_request("/tiny.csv.gz").respond_with_handler(lambda _: BAD_RESPONSES[cause]())
     with pytest.raises(OSError, match=cause) as raised:
         load("tiny", registry=registry(), progress=False)
     assert TINY["files"][0] in str(raised.value)
     assert str(cache / "tiny") in str(raised.value)
     assert not contents(cache / "tiny")
+    assert len(server.log) == (3 if cause in PASSING else 1)
+    server.clear()
     serve(server, {"tiny.csv.gz": TABLE})
     assert load("tiny", registry=registry(), progress=False).shape == (2, 2)
+
+
+@pytest.mark.parametrize("cause", PASSING)
+def test_a_passing_failure_is_retried_after_a_pause(server, registry, monkeypatch, cause):
+    monkeypatch.setattr(_download, "sleep", (pauses := []).append)
+    server.expect_oneshot_request("/tiny.csv.gz").respond_with_response(BAD_RESPONSES[cause]())
+    serve(server, {"tiny.csv.gz": TABLE})
+    assert load("tiny", registry=registry(), progress=False).shape == (2, 2)
+    assert len(pauses) == 1
 
 
 @pytest.mark.parametrize("content", [TABLE[:-10], b"<html>", gzip.compress(b",T_1\nA,1\n")])
