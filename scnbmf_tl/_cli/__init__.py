@@ -1,10 +1,12 @@
 """The `scnbmf` command. It uses only the public API, and imports it only once it has work."""
 
+import signal
 import sys
 from collections.abc import Sequence
 
 from .messages import describe_error, say, spoken_warnings
 from .parser import parse
+from .stopping import stoppable
 
 _BAD_INPUT = (ValueError, KeyError, TypeError, OSError, MemoryError, FloatingPointError)
 _INTERRUPTED = 130
@@ -16,14 +18,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from .commands import COMMANDS
 
-        with spoken_warnings(request.flags) as cautions:
+        with stoppable(), spoken_warnings(request.flags) as cautions:
             COMMANDS[request.command](request, cautions)
     except _BAD_INPUT as error:
         if request.own.get("traceback"):
             raise
         say(f"error: {describe_error(error, request.flags)}")
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
+        if stop.args == (signal.SIGTERM,):
+            say("error: stopped by SIGTERM, before any result was in place.")
+            return 1
         say("interrupted")
         return _INTERRUPTED
     return 0

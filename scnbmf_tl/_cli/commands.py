@@ -3,7 +3,7 @@
 import math
 import webbrowser
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from inspect import signature
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,12 +11,9 @@ import scanpy as sc
 from anndata import AnnData
 
 from .. import datasets, io, pl, pp, tl
-from .._core.files import staged
-from .clusters import cluster_cells
 from .demo import run_demo
 from .folder import check_folder, staged_folder
-from .inputs import load_dataset, read_input
-from .on_disk import write_h5ad
+from .inputs import check_writable, is_transformed, load_dataset, read_input
 from .parser import Request
 from .tables import Tables, fit_tables, survey_tables, write_tables
 
@@ -40,8 +37,9 @@ class _Outcome(NamedTuple):
 def _analyse(request: Request, cautions: Sequence[str]) -> None:
     own = request.own
     folder, overwrite = own["output"].expanduser(), own.get("overwrite", False)
-    inputs = [Path(own["input"]), request.fit.get("reference", Path())]
-    check_folder(folder, overwrite=overwrite, inputs=[path.expanduser() for path in inputs])
+    others = (request.fit.get("reference", ""), request.reading.get("samples", ""))
+    inputs = [Path(path).expanduser() for path in (*own["input"], *others)]
+    home = check_folder(folder, overwrite=overwrite, subfolders=_subfolders(request), inputs=inputs)
     if "checkpoint" in request.fit and request.fit["checkpoint"].is_file():
         raise NotADirectoryError(
             f"`--checkpoint` takes a folder, and {request.fit['checkpoint']} is a file."
@@ -51,17 +49,27 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
     for name, share in request.biclusters.items():
         if name != "rule" and not 0 <= share <= 1:
             raise ValueError(f"`{name}` must lie between 0 and 1, not {share}.")
-    with ExitStack() as files:
-        adata = read_input(request, files)
-        if unknown := [name for name in own.get("annotate", ()) if name not in adata.obs]:
-            raise KeyError(f"`--annotate` names {unknown}, but the samples have {[*adata.obs]}.")
-        print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes.", flush=True)
-        outcome = _ANALYSES[request.command](adata, request)
-        with staged_folder(folder, overwrite=overwrite) as staging:
-            _write(adata, request, outcome, cautions, staging)
+    adata = read_input(request)
+    if unknown := [name for name in own.get("annotate", ()) if name not in adata.obs]:
+        raise KeyError(f"`--annotate` names {unknown}, but the samples have {[*adata.obs]}.")
+    check_writable(adata, home)
+    print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes.", flush=True)
+    if len(own["input"]) > 1 and "--batch-key" in request.flags:
+        request.fit.setdefault("batch_key", "batch")
+    outcome = _ANALYSES[request.command](adata, request)
+    with staged_folder(folder, overwrite=overwrite) as staging:
+        _write(adata, request, outcome, cautions, staging)
     print(f"Wrote the results to {folder}. The report is {folder / 'report.html'}")
     if own.get("open") and not webbrowser.open((folder / "report.html").resolve().as_uri()):
         print("No browser was found, so open it by hand.")
+
+
+def _subfolders(request: Request) -> list[str]:
+    if request.command == "consensus":
+        ranks = request.fit.get("ranks", signature(tl.consensus_rank).parameters["ranks"].default)
+        return [f"k{rank}" for rank in ranks]
+    n_runs = request.fit.get("n_runs", 1) if request.fit.get("combine") == "all" else 0
+    return [f"run{run}" for run in range(n_runs)]
 
 
 def _write(
@@ -72,26 +80,22 @@ def _write(
     if "select_rank" in own:
         write_tables(iter([("ranks", adata.uns["select_rank"]["summary"])]), folder)
     notes = {"command": request.typed}
-    if own["input"] in datasets.available() and "dataset" in adata.uns:
+    if own["input"][0] in datasets.available() and "dataset" in adata.uns:
         notes["citation"] = adata.uns["dataset"]["citation"]
     pl.report(
         adata,
         folder / "report.html",
         key=outcome.key,
         annotate=own.get("annotate"),
-        title=f"{Path(own['input']).resolve().name}: {request.command}",
+        title=f"{', '.join(Path(path).resolve().name for path in own['input'])}: {request.command}",
         notes=notes,
         cautions=cautions,
     )
-    # A model can't repeat these transforms, which depend on the samples at hand, for new ones.
-    if outcome.has_model and not _is_transformed(request):
-        io.write_model(adata, folder / "model.h5ad", key=outcome.key)
     adata.uns["scnbmf_command"] = request.typed
-    write_h5ad(adata, folder / "results.h5ad")
-
-
-def _is_transformed(request: Request) -> bool:
-    return "normalize" in request.own or "make_nonnegative" in request.own
+    io.write(adata, folder / "results.h5ad")
+    # A model can't repeat these transforms, which depend on the samples at hand, for new ones.
+    if outcome.has_model and not is_transformed(request):
+        io.write_model(adata, folder / "model.h5ad", key=outcome.key)
 
 
 def _only(keywords: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -137,9 +141,7 @@ def _factorize(adata: AnnData, request: Request) -> _Outcome:
 def _cluster(adata: AnnData, key: str, request: Request) -> None:
     own, seed = request.own, request.fit.get("random_state", 0)
     print("Clustering the cells.", flush=True)
-    cluster_cells(
-        adata, key, resolution=own.get("resolution", 1), umap="umap" not in own, seed=seed
-    )
+    tl.cluster_cells(adata, key, **_only(own, ("resolution", "umap")), random_state=seed)
 
 
 def _survey(adata: AnnData, request: Request) -> _Outcome:
@@ -167,7 +169,7 @@ def _project(adata: AnnData, request: Request) -> _Outcome:
     if key not in fits:
         raise ValueError(f"The reference holds the fits {fits}. Name one with `--key`.")
     layer = model.uns[key]["params"].get("layer")
-    transformed_x = "layer" not in keywords and _is_transformed(request)
+    transformed_x = "layer" not in keywords and is_transformed(request)
     if transformed_x and layer is not None and layer in adata.layers:
         raise ValueError(
             f"The model was fitted on the layer {layer!r}, which the input has too. Pass "
@@ -190,13 +192,12 @@ def _fetch(request: Request, _: Sequence[str]) -> None:
         raise ValueError(f"`--output` must be an .h5ad file in a folder that exists, not {target}.")
     if target and target.exists() and "overwrite" not in own:
         raise FileExistsError(f"{target} exists. Choose another `--output`, or pass `--overwrite`.")
-    adata = load_dataset(own)
+    adata = load_dataset(own["input"], own)
     folder = Path(sc.settings.datasetdir, own["input"])
     print(f"{adata.n_obs:,} samples x {adata.n_vars:,} genes, kept in {folder}")
     print(f"Please cite: {adata.uns['dataset']['citation']}")
     if target:
-        with staged(target) as partial:
-            adata.write_h5ad(partial)
+        io.write(adata, target, overwrite=True)
         print(f"Wrote {target}")
 
 

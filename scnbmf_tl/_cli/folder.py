@@ -2,63 +2,91 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from .stopping import commit
+
+_LIST = ".scnbmf-files"  # names the files that the run in this folder wrote
 _SUBFOLDER = re.compile(r"(k|run)\d+")
 _TABLES = (
     *("factors", "loadings", "clusters", "gene_clusters", "top_genes", "biclusters"),
     *("consensus", "ranks", "programmes"),
 )
-# All that any command writes, and so all that `--overwrite` may remove.
 _FILES = ("results.h5ad", "model.h5ad", "report.html", *(f"{name}.csv" for name in _TABLES))
 
 
-def check_folder(folder: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before the work, a folder that can't take the results."""
+def check_folder(
+    folder: Path, *, overwrite: bool, subfolders: Collection[str], inputs: Iterable[Path] = ()
+) -> Path:
+    """Refuse, before the work, a folder that can't take the results. Return the nearest one."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise NotADirectoryError(f"{nearest} is a file. Pass a folder as `--output`.")
+    for path in (nearest, *(folder / name for name in subfolders)):
+        if path.exists() and not path.is_dir():
+            raise NotADirectoryError(f"{path} is a file, not a folder. Choose another `--output`.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise PermissionError(f"{nearest} can't be written to. Choose another `--output`.")
     earlier = _earlier_results(folder)
     for path in inputs:
         if path.resolve() in map(Path.resolve, earlier):
             raise ValueError(f"The results would replace {path}. Choose another `--output`.")
+    for path in (folder / place / name for place in (".", *subfolders) for name in _FILES):
+        if os.path.lexists(path) and path not in earlier:
+            raise FileExistsError(
+                f"{path} is in the way, and no run into {folder} wrote it. Move it, or choose "
+                "another `--output`."
+            )
     if earlier and not overwrite:
         raise FileExistsError(
             f"{earlier[0]} exists. Choose another `--output`, or pass `--overwrite`."
         )
+    return nearest
 
 
 @contextmanager
 def staged_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield an empty folder, whose files move to `folder` once all have been written."""
-    home = folder if folder.exists() else folder.parent
-    home.mkdir(parents=True, exist_ok=True)
+    home = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     with TemporaryDirectory(dir=home, prefix=".scnbmf-") as scratch:
         new = Path(scratch, "new")
         new.mkdir()
         yield new
-        check_folder(folder, overwrite=overwrite)  # another run may have finished meanwhile
+        names = [path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()]
+        (new / _LIST).write_text("\n".join(sorted(names)), encoding="utf-8")
+        subfolders = [path.name for path in new.iterdir() if path.is_dir()]
+        # Another run may have finished meanwhile.
+        check_folder(folder, overwrite=overwrite, subfolders=subfolders)
+        commit()
         if folder.exists():
             _swap(folder, new, Path(scratch, "old"))
         else:
+            folder.parent.mkdir(parents=True, exist_ok=True)
             new.rename(folder)
 
 
 def _earlier_results(folder: Path) -> list[Path]:
-    subfolders = sorted(path for path in folder.glob("*") if _SUBFOLDER.fullmatch(path.name))
-    paths = (place / name for place in (folder, *subfolders) for name in _FILES)
-    return [path for path in paths if path.is_file()]
+    """List the files of the run into this very folder, and none of a run into a subfolder."""
+    places = [folder, *sorted(p for p in folder.glob("*") if _SUBFOLDER.fullmatch(p.name))]
+    own = [place for place in places if place == folder or not _holds_a_run(place)]
+    paths = [place / name for place in own for name in _FILES if (place / name).is_file()]
+    if not (folder / _LIST).is_file():  # as a hidden file, it is easily lost in a copy
+        return paths if _holds_a_run(folder) else []
+    listed = (folder / _LIST).read_text(encoding="utf-8").splitlines()
+    return [path for path in paths if path.relative_to(folder).as_posix() in listed]
+
+
+def _holds_a_run(folder: Path) -> bool:
+    names = ("report.html", "results.h5ad", "clusters.csv")
+    return (folder / _LIST).is_file() or all((folder / name).is_file() for name in names)
 
 
 def _swap(folder: Path, new: Path, old: Path) -> None:
     """Move the earlier results out and the new ones in. A failure moves everything back."""
     old.mkdir()
     earlier = _earlier_results(folder)
+    earlier += [folder / _LIST] if (folder / _LIST).exists() else []
     moves = [(path, old / path.relative_to(folder)) for path in earlier]
     moves += [(path, folder / path.relative_to(new)) for path in new.rglob("*") if path.is_file()]
     with ExitStack() as undo:

@@ -1,36 +1,34 @@
 """From INPUT to the AnnData that is fitted."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import scanpy as sc
 from anndata import AnnData
+from anndata.abc import CSCDataset
 
 from .. import datasets, io, pp
-from .on_disk import read_store
 from .parser import Request
 
-_NEED_MEMORY = ("transpose", "normalize", "make_nonnegative")
-# In Cell Ranger's `outs`, or in the matrix's own folder.
-_TENX_FOLDERS = (".", "filtered_feature_bc_matrix", "outs/filtered_feature_bc_matrix")
 
-
-def read_input(request: Request, files: ExitStack) -> AnnData:
-    """Read INPUT and transform it as asked. `files` keeps a large one open."""
+def read_input(request: Request) -> AnnData:
+    """Read INPUT and transform it as asked."""
     own, layer = request.own, request.fit.get("layer")
     if "base" in own and own.get("make_nonnegative") != "exponential":
         raise ValueError("`--base` belongs to `--make-nonnegative exponential`. Leave it out.")
-    adata = _read(request, files)
+    adata = _read(request)
     if own.get("use_raw"):
         if adata.raw is None:
-            raise ValueError(f"{own['input']} has no raw slot. Leave `--use-raw` out.")
+            raise ValueError("The input has no raw slot. Leave `--use-raw` out.")
         # Not `raw.to_adata()`, which copies the matrix and so can't leave it in its file.
         raw, cells = adata.raw, {name: getattr(adata, name) for name in ("obsm", "obsp", "uns")}
         adata = AnnData(raw.X, adata.obs, raw.var, varm=dict(raw.varm), **cells)
+    if isinstance(adata.X if layer is None else adata.layers.get(layer), CSCDataset):
+        adata = adata.to_memory()  # stored gene by gene, it can't be read in blocks of cells
     _make_names_unique(adata)
     if "subsample" in own:
         adata = _subsample(adata, own["subsample"], request.fit.get("random_state", 0))
@@ -45,70 +43,52 @@ def read_input(request: Request, files: ExitStack) -> AnnData:
     return adata
 
 
-def load_dataset(own: Mapping[str, Any]) -> AnnData:
+def check_writable(adata: AnnData, folder: Path) -> None:
+    """Write the input's annotations on trial, so that no fit is lost to them."""
+    slots = {name: getattr(adata, name) for name in ("obs", "var", "uns", "obsm", "varm")}
+    with TemporaryDirectory(dir=folder, prefix=".scnbmf-") as scratch:
+        try:
+            io.write(AnnData(**slots), Path(scratch, "trial.h5ad"))
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # anndata has error types of its own
+            where = " ".join(getattr(error, "__notes__", ()))
+            raise ValueError(
+                f"The input can't be saved with the results: {error} {where}"
+            ) from error
+
+
+def load_dataset(name: str, own: Mapping[str, Any]) -> AnnData:
     """Load a data set of the registry."""
     if "datasetdir" in own:
         sc.settings.datasetdir = own["datasetdir"].expanduser()
-    return datasets.load(own["input"], all_cells=own.get("all_cells", False))
+    return datasets.load(name, all_cells=own.get("all_cells", False))
 
 
-def _read(request: Request, files: ExitStack) -> AnnData:
-    own = request.own
-    path, transpose = Path(own["input"]).expanduser(), own.get("transpose", False)
-    suffix, matrix = path.suffix.lower(), _find_tenx_matrix(path)
-    is_dataset = own["input"] in datasets.available() and not (path.is_file() or matrix)
-    if not (is_dataset or path.exists()):
+def is_transformed(request: Request) -> bool:
+    """Tell whether the values that are fitted differ from the input's."""
+    return "normalize" in request.own or "make_nonnegative" in request.own
+
+
+def _read(request: Request) -> AnnData:
+    own, keywords = request.own, dict(request.reading)
+    if keywords.pop("keep_totals", False):
+        keywords.setdefault("drop", [])
+    name, *others = own["input"]
+    path, known = Path(name).expanduser(), datasets.available()
+    # A folder of a data set's name may well be an earlier run's output.
+    if name in known and not (others or path.is_file() or any(path.glob("**/*.mtx*"))):
+        if unused := sorted(keywords.keys() - {"transpose"}):
+            raise ValueError(f"`--{unused[0].replace('_', '-')}` is for files, not for data sets.")
+        adata = load_dataset(name, own)
+        return adata.T if keywords.get("transpose") else adata
+    if not path.exists():
         raise FileNotFoundError(
-            f"There is no file {own['input']!r}, and the data sets are "
-            f"{', '.join(datasets.available())}."
+            f"There is no file {name!r}, and the data sets are {', '.join(known)}."
         )
-    if own.get("all_cells") and not is_dataset:
+    if own.get("all_cells"):
         raise ValueError("`--all-cells` is for data sets given by name. Leave it out.")
-    if path.is_file() and not matrix and suffix not in (".h5ad", ".h5"):
-        keywords = dict(request.table)
-        if keywords.pop("keep_totals", False):
-            keywords.setdefault("drop", [])
-        return io.read_table(path, transpose=transpose, **keywords)
-    if request.table:
-        raise ValueError(f"`{next(iter(request.table))}` is for tables, and {path} isn't one.")
-    if is_dataset:
-        adata = load_dataset(own)
-    elif matrix:
-        with _read_as(matrix.parent, "10x output (matrix.mtx.gz, features and barcodes)"):
-            adata = sc.read_10x_mtx(matrix.parent, prefix=matrix.name.split("matrix.mtx")[0])
-    elif suffix == ".h5":
-        with _read_as(path, "a 10x .h5 file"):
-            adata = sc.read_10x_h5(path)
-    elif suffix in (".h5ad", ".zarr"):
-        layer, in_memory = request.fit.get("layer"), any(name in own for name in _NEED_MEMORY)
-        fitted = "raw/X" if "use_raw" in own else "X" if layer is None else f"layers/{layer}"
-        with _read_as(path, f"an AnnData in {suffix} form"):
-            adata = read_store(path, files, fitted, in_memory=in_memory)
-    else:
-        raise ValueError(f"The folder {path} is no .zarr and has no matrix.mtx. Name a file in it.")
-    return adata.T if transpose else adata
-
-
-def _find_tenx_matrix(path: Path) -> Path | None:
-    if path.is_file():
-        return path if path.name.endswith(("matrix.mtx", "matrix.mtx.gz")) else None
-    for folder in _TENX_FOLDERS:
-        found = sorted((path / folder).glob("*matrix.mtx*"))
-        if len({file.name.removesuffix(".gz") for file in found}) > 1:
-            raise ValueError(f"{path} holds several matrices. Name one, such as {found[0]}.")
-        if found:
-            return found[0]
-    return None
-
-
-@contextmanager
-def _read_as(path: Path, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # these readers fail in many ways, and seldom name the file
-        raise ValueError(f"{path} can't be read as {kind}: {error}") from error
+    return io.read(own["input"], backed=not is_transformed(request), **keywords)
 
 
 def _make_names_unique(adata: AnnData) -> None:

@@ -8,7 +8,9 @@ import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-# Advice that has no keyword to translate.
+from .._messages import Argument, Message, Wording, text_of
+
+# For messages that are plain strings. A `Message` needs none of these.
 _REWORDINGS = {
     r"`scnbmf_tl\.pp\.make_nonnegative`": "`--make-nonnegative subtract_min`",
     r"`scnbmf_tl\.pp\.deviant_genes`": "`--n-top-genes`",
@@ -20,7 +22,6 @@ _REWORDINGS = {
     r"Load it with `adata = adata\.to_memory\(\)`": "Pass `--subsample`",
     r"`(?:scnbmf_tl\.)?tl\.(nbmf|nmf|nsnmf)`": r"`scnbmf \1`",
     r"with `(?:scnbmf_tl\.)?io\.write_model`": "with `scnbmf nbmf`, `nmf` or `nsnmf`",
-    r"`drop=\[\]`": "`--keep-totals`",
     r"`mask_var=None`": "`--all-genes`",
     r"adata\.(?:obs|var)\[('[^']*')\]": r"the column \1",
     r"adata\.layers\[('[^']*')\]": r"the layer \1",
@@ -39,29 +40,37 @@ def say(message: str) -> None:
 
 def describe_error(error: BaseException, flags: Collection[str]) -> str:
     """Word an error for someone who has typed a command."""
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        return f"{error.filename}: {error.strerror}."
-    text = error.args[0] if isinstance(error, KeyError) and error.args else error
-    return respell(str(text) or type(error).__name__, flags)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return respell(text_of(error) or type(error).__name__, flags)
 
 
-def respell(message: str, flags: Collection[str]) -> str:
-    """Turn `skip_rows=2` into `--skip-rows 2`, and so on, for the options that the command has."""
+def respell(part: str | Argument | Wording, flags: Collection[str]) -> str:
+    """Say `--skip-rows 2` for `skip_rows=2`, and so on, for the options that the command has."""
+    if isinstance(part, Message):
+        return "".join(respell(each, flags) for each in part.parts)
+    if isinstance(part, Wording):
+        return part.command_line
+    if isinstance(part, Argument):
+        return _as_option(part, flags)
     for pattern, wording in _REWORDINGS.items():
-        message = re.sub(pattern, wording, message)
-    return re.sub(r"`(\w+)(?:=([^`]+))?`", lambda found: _as_option(found, flags), message)
+        part = re.sub(pattern, wording, part)
+    return re.sub(r"`(\w+)(?:=([^`]+))?`", lambda found: _as_option(_parse(found), flags), part)
 
 
-def _as_option(found: re.Match[str], flags: Collection[str]) -> str:
-    name = found[1].replace("_", "-")
+def _parse(found: re.Match[str]) -> Argument:
+    try:
+        return Argument(found[1], ast.literal_eval(found[2] or "..."))
+    except (ValueError, SyntaxError):
+        return Argument(found[1])
+
+
+def _as_option(argument: Argument, flags: Collection[str]) -> str:
+    name, value = argument.name.replace("_", "-"), argument.value
     flag = next((flag for flag in (f"--{name}", f"--no-{name}") if flag in flags), None)
     if flag is None:
-        return found[0]
-    try:
-        value = ast.literal_eval(found[2] or "True")
-    except (ValueError, SyntaxError):
-        return f"`{flag}`"
-    if isinstance(value, bool):
+        return str(argument)
+    if value is ... or isinstance(value, bool):
         return f"`{flag}`" if value else f"`--no-{name}`"
     words = [shlex.quote(str(each)) for each in (value if isinstance(value, list) else [value])]
     if any(word.lstrip("'").startswith("-") for word in words):
@@ -75,7 +84,8 @@ def spoken_warnings(flags: Collection[str]) -> Iterator[list[str]]:
     spoken: list[str] = []
 
     def speak(message: Warning | str, *_: object, **__: object) -> None:
-        if (line := respell(str(message), flags)) not in spoken:
+        text = message if isinstance(message, str) else text_of(message)
+        if (line := respell(text, flags)) not in spoken:
             spoken.append(line)
             say(f"warning: {line}")
 

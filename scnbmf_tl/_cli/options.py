@@ -71,7 +71,6 @@ REGISTRY = (
     option("datasetdir", "where data sets are kept (default: ./data)", Path),
 )
 TRANSFORM = (
-    option("transpose", "a table has samples in rows; an .h5ad has genes in rows", True),
     option("use_raw", "of an .h5ad or .zarr, take the matrix in its `raw`", True),
     option("subsample", "keep this many random samples", int),
     option(
@@ -96,7 +95,13 @@ TRANSFORM = (
     ),
     option("base", "for --make-nonnegative exponential (default: 2)", float),
 )
+FILE = (
+    option("transpose", "a table has samples in rows; an .h5ad has genes", BooleanOptionalAction),
+    option("samples", "a sample sheet, matched by name, or a CLS file", Path, metavar="FILE"),
+    option("genome", "of a 10x .h5 file with several, the one to read"),
+)
 TABLE = (
+    option("sheet", "of a workbook with several, the one to read"),
     option("header", "whether the first row holds names", BooleanOptionalAction),
     option("row_names", "whether the first column holds names", BooleanOptionalAction),
     option("annotation_rows", "rows above the values, not counting the names", int),

@@ -18,7 +18,7 @@ class Request(NamedTuple):
     typed: str
     flags: frozenset[str]  # all that this command takes
     own: dict[str, Any]
-    table: dict[str, Any]
+    reading: dict[str, Any]
     fit: dict[str, Any]
     biclusters: dict[str, Any]
 
@@ -36,7 +36,7 @@ class _Parser(ArgumentParser):
         self.exit(2, f"scnbmf: error: {message}. See `{self.prog} --help`.\n")
 
 
-_COUNT_INPUT = (*options.TRANSFORM[:3], *options.REGISTRY)
+_COUNT_INPUT = (*options.TRANSFORM[:2], *options.REGISTRY)
 _ANY_INPUT = (*options.TRANSFORM, *options.REGISTRY)
 _GENES = _Group("genes", "own", options.GENES, exclusive=True)
 _CLUSTERS = _Group("clusters of an nbmf result", "own", options.CLUSTERS)
@@ -48,7 +48,8 @@ def _analysis(*groups: _Group, reading: Sequence[Option] = _ANY_INPUT) -> list[_
         _Group("output", "own", options.OUTPUT),
         *groups,
         _Group("input", "own", reading),
-        _Group("tables (default: worked out from the file)", "table", options.TABLE),
+        _Group("files", "reading", options.FILE),
+        _Group("tables (default: worked out from the file)", "reading", options.TABLE),
     ]
 
 
@@ -130,7 +131,7 @@ def parse(arguments: Sequence[str]) -> Request:
     flags = frozenset(
         flag for group in _COMMANDS[command][1] for each in group.options for flag in each.flags
     )
-    keywords = (steps[step] for step in ("own", "table", "fit", "biclusters"))
+    keywords = (steps[step] for step in ("own", "reading", "fit", "biclusters"))
     return Request(command, shlex.join(["scnbmf", *arguments]), flags, *keywords)
 
 
@@ -145,9 +146,9 @@ def _add_command(commands: Any, name: str, summary: str, groups: Sequence[_Group
     if name == "fetch":
         command.add_argument("own.input", nargs="?", metavar="NAME", help="such as GSE67835")
     elif name != "demo":
-        command.usage = "%(prog)s INPUT -o DIR [options]"
-        kinds = "a table (CSV, TSV, GCT), an .h5ad or .zarr, 10x output, or a data set's name"
-        command.add_argument("own.input", metavar="INPUT", help=kinds)
+        command.usage = "%(prog)s INPUT [INPUT ...] -o DIR [options]"
+        kinds = "a table, workbook, .h5ad, loom, 10x-style folder or data set; several are batches"
+        command.add_argument("own.input", nargs="+", metavar="INPUT", help=kinds)
     for group in groups:
         holder = command.add_argument_group(group.title)
         if group.exclusive:

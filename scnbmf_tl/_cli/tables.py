@@ -20,7 +20,10 @@ def fit_tables(adata: AnnData, key: str) -> Tables:
     """Yield the tables of one fit or projection."""
     entry, genes = adata.uns[key], adata.var[f"{key}_used"].to_numpy(dtype=bool)
     samples, names = adata.obs_names.rename("sample"), adata.var_names[genes].rename("gene")
-    factors, loadings = adata.obsm[entry["slots"]["obsm"][0]], adata.varm[key][genes]
+    factors, loadings = (
+        adata.obsm[f"X_{key}" if key == entry["method"] else key],
+        adata.varm[key][genes],
+    )
     yield "factors", _by_factor(factors, samples)
     yield "loadings", _by_factor(loadings, names)
     columns = {f"{key}_{name}": name for name in ("cluster", "misfit")}

@@ -2,6 +2,7 @@
 
 from ..pl import consensus as plot_consensus
 from ._biclusters import biclusters
+from ._cluster_cells import cluster_cells
 from ._consensus_rank import consensus_rank
 from ._dispersion import dispersion
 from ._nbmf import nbmf
@@ -11,6 +12,7 @@ from ._select_rank import select_rank
 
 __all__ = [
     "biclusters",
+    "cluster_cells",
     "consensus_rank",
     "dispersion",
     "nbmf",

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 import scnbmf_tl as snb
-from scnbmf_tl._cli import clusters, commands
+from scnbmf_tl._cli import commands
 
 
 def read(name):
@@ -65,13 +65,12 @@ def test_programmes_at_a_chosen_rank(succeeds, counts):
     assert_allclose(read("new/factors"), read("factors"), atol=0.03 * read("factors").max().max())
 
 
-def test_nbmf_clusters_cells_and_saves_a_model(succeeds, counts, fitted, monkeypatch):
+def test_nbmf_clusters_cells_and_saves_a_model(succeeds, counts, fitted):
     counts.write_h5ad("in.h5ad")
-    monkeypatch.setattr(clusters, "MOST_GRAPH_CELLS", 200)
     succeeds("nbmf", "in.h5ad", "-o", "out", "-k", 4, "--resolution", 0.3)
     assert_allclose(read("factors"), fitted.obsm["X_nbmf"], atol=1e-4)
     assert adjusted_rand_score(counts.obs["cell_type"], read("clusters")["cluster"]) > 0.9
-    assert np.isfinite(ad.read_h5ad("out/results.h5ad").obsm["X_nbmf_umap"][:, 0]).sum() == 200
+    assert np.isfinite(ad.read_h5ad("out/results.h5ad").obsm["X_nbmf_umap"]).all()
 
     counts[:, ::-1].to_df().T.to_csv("new.csv")
     succeeds("project", "new.csv", "-r", "out/model.h5ad", "-o", "out/new", "--no-umap")

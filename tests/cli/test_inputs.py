@@ -13,7 +13,8 @@ import scanpy as sc
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import io, sparse
 
-from scnbmf_tl._cli import on_disk
+import scnbmf_tl as snb
+from scnbmf_tl.io import _stores, _write
 
 NMF = "nmf", "-o", "out", "-k", 2
 
@@ -33,8 +34,8 @@ def test_transposed_normalised_and_folded(succeeds, table):
 def test_advice_can_be_pasted(succeeds, refuses, table):
     pd.concat([table, table.sum().to_frame("Grand total").T]).to_csv("sums.csv")
     advice = re.findall(r"`(--[^`]+)`", refuses(*NMF, "sums.csv"))
-    assert advice == ["--drop 'Grand total'", "--annotation-rows", "--keep-totals"]
-    for words, n_genes in ((advice[0], 60), (advice[2], 61)):
+    assert advice == ["--drop 'Grand total'"]
+    for words, n_genes in ((advice[0], 60), ("--keep-totals", 61)):
         succeeds(*NMF, "sums.csv", "--overwrite", *shlex.split(words))
         assert result().shape == (30, n_genes)
 
@@ -90,8 +91,8 @@ def test_a_large_store_stays_on_disk(succeeds, counts, fitted, monkeypatch, suff
     counts.X = counts.layers["counts"] / 7
     getattr(counts, f"write_{suffix}")(f"in.{suffix}")
     with monkeypatch.context() as patch:
-        patch.setattr(on_disk, "MOST_LOADED_VALUES", 0)
-        patch.setattr(on_disk, "_VALUES_PER_BLOCK", 70 * 200)
+        patch.setattr(_stores, "MOST_LOADED_VALUES", 0)
+        patch.setattr(_write, "_VALUES_PER_BLOCK", 70 * 200)
         patch.delattr(ad, f"read_{suffix}")
         succeeds("nbmf", f"in.{suffix}", "-o", "out", "-k", 4, "--layer", "counts", "--no-umap")
         succeeds("nmf", f"in.{suffix}", "-o", "nmf", "-k", 2, "--max-cells", 100)
@@ -114,8 +115,8 @@ def test_raw_counts_stay_on_disk_too(succeeds, refuses, counts, monkeypatch, suf
     atlas.layers["by_gene"] = atlas.X.tocsc()
     getattr(atlas, f"write_{suffix}")(path := f"in.{suffix}")
     with monkeypatch.context() as patch:
-        patch.setattr(on_disk, "MOST_LOADED_VALUES", 0)
-        patch.setattr(on_disk, "_VALUES_PER_BLOCK", 70 * 200)
+        patch.setattr(_stores, "MOST_LOADED_VALUES", 0)
+        patch.setattr(_write, "_VALUES_PER_BLOCK", 70 * 200)
         patch.delattr(ad, f"read_{suffix}")
         assert "`--use-raw`" in refuses("nbmf", path, "-o", "out")
         succeeds(*NMF, path, "--use-raw")
@@ -129,6 +130,41 @@ def test_raw_counts_stay_on_disk_too(succeeds, refuses, counts, monkeypatch, suf
     assert_array_equal(written.to_df("by_gene"), atlas.to_df())
     assert written.raw.to_adata().to_df().equals(counts.to_df())
     assert ad.read_h5ad("few/results.h5ad").raw.shape == (20, 200)
+
+
+def test_a_large_store_by_gene_is_loaded(succeeds, counts, monkeypatch):
+    counts.X = counts.X.tocsc()
+    counts.write_h5ad("in.h5ad")
+    monkeypatch.setattr(_stores, "MOST_LOADED_VALUES", 0)
+    succeeds(*NMF, "in.h5ad")
+    assert_array_equal(result(), counts.to_df())
+
+
+def test_nullable_strings_are_written_back(succeeds, counts):
+    counts.obs["donor"] = pd.array([None, *counts.obs_names[1:]], dtype="string")
+    with ad.settings.override(allow_write_nullable_strings=True):
+        counts.write_h5ad("in.h5ad", convert_strings_to_categoricals=False)
+    succeeds(*NMF, "in.h5ad")
+    assert list(ad.read_h5ad("out/results.h5ad").obs["donor"].dropna()) == list(
+        counts.obs_names[1:]
+    )
+
+
+def test_what_cannot_be_written_is_found_before_the_fit(refuses, counts, table, monkeypatch):
+    counts.uns["odd"] = object()
+    monkeypatch.setattr(snb.io, "read", lambda *_, **__: counts)
+    monkeypatch.delattr(snb.tl, "nmf")
+    assert re.search("can't be saved.*'odd'", refuses(*NMF, "table.csv"))
+
+
+def test_several_inputs_are_batches(succeeds, counts):
+    for name, rows in (("a", slice(150)), ("b", slice(150, None))):
+        counts[rows].to_df().T.to_csv(f"{name}.csv")
+    Path("sheet.csv").write_text("name;treatment\nb;drug\na;none")
+    succeeds("nbmf", "a.csv", "b.csv", "--samples", "sheet.csv", "-o", "out", "-k", 4)
+    adata = ad.read_h5ad("out/results.h5ad")
+    assert "batch" in adata.uns["nbmf"]["params"]["batch_key"]
+    assert list(adata.obs["treatment"]) == ["none"] * 150 + ["drug"] * 150
 
 
 def test_normalised_values_point_to_the_counts(refuses, counts):
@@ -150,7 +186,7 @@ def test_normalised_values_point_to_the_counts(refuses, counts):
     [
         ("absent.csv", "There is no file 'absent.csv', and the data sets are GSE67835"),
         (".", "has no matrix.mtx"),
-        ("cut.h5ad", "cut.h5ad can't be read as an AnnData"),
+        ("cut.h5ad", "cut.h5ad: the file is cut off"),
         ("cut.h5ad --skip-rows 1", "`--skip-rows` is for tables"),
         ("table.csv -k 99", "Pass `--n-comps 30` or fewer"),
         ("table.csv -k many", "invalid int value"),

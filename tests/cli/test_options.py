@@ -1,4 +1,5 @@
 import inspect
+import pickle
 import re
 import subprocess
 import sys
@@ -7,10 +8,11 @@ import pytest
 
 import scnbmf_tl as snb
 from scnbmf_tl._cli import commands, options
-from scnbmf_tl._cli.messages import respell
+from scnbmf_tl._cli.messages import describe_error, respell
 from scnbmf_tl._core.nmf.transforms import NORMALIZATIONS
+from scnbmf_tl._messages import Argument, Message, Wording
 
-SET_ANOTHER_WAY = {"adata", "query", "path", "n_comps", "mask_var", "transpose"}
+SET_ANOTHER_WAY = {"adata", "query", "path", "n_comps", "mask_var", "transpose", "use_raw"}
 PYTHON_ONLY = {"copy", "key_added", "optimizer"}
 
 
@@ -74,3 +76,10 @@ def test_help_imports_nothing_heavy(command):
 )
 def test_advice_is_spelled_as_options(python, typed):
     assert respell(python, {"--decimal", "--header", "--drop"}) == typed
+
+
+def test_a_message_has_a_wording_for_each_audience():
+    remedy = Message(Argument("n_comps", 3), " or ", Wording("`tl.select_rank`", "`--select-rank`"))
+    error = pickle.loads(pickle.dumps(KeyError(Message("Pass ", remedy))))
+    assert error.args == ("Pass `n_comps=3` or `tl.select_rank`",)
+    assert describe_error(error, {"--n-comps"}) == "Pass `--n-comps 3` or `--select-rank`"

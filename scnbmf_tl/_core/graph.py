@@ -1,0 +1,134 @@
+"""A graph of nearest neighbours, its Leiden clusters and its UMAP, with nothing to compile.
+
+umap-learn and pynndescent, which scanpy uses for these, compile for longer than a whole analysis.
+"""
+
+import random
+
+import igraph
+import numpy as np
+from scipy import sparse
+from sklearn.cluster import MiniBatchKMeans
+from sklearn.neighbors import NearestNeighbors
+
+_N_NEIGHBORS = 14  # scanpy's 15 count the cell itself
+_MOST_EXACT_CELLS = 15_000
+_CELLS_PER_REGION, _N_SEARCHED_REGIONS = 400, 10
+_MOST_LAID_OUT_CELLS, _FEWEST_OF_A_CLUSTER = 10_000, 100
+_N_STEPS, _N_REPELLING = 500, 5
+
+
+def neighbor_graph(points: np.ndarray, seed: int) -> sparse.csr_matrix:
+    """Connect nearest neighbours, with UMAP's weights (McInnes et al. 2018, section 3.1)."""
+    n_neighbors = min(_N_NEIGHBORS, max(len(points) // 3 - 1, 1))
+    distances, neighbors = nearest_neighbors(points, n_neighbors, seed)
+    excess = distances - distances.min(axis=1, keepdims=True)
+    # Bisect for each point's scale, at which its weights add up to log2 of their number.
+    scale = excess.mean(axis=1, keepdims=True) + np.float32(1e-12)
+    for step in 2.0 ** np.arange(2, -8, -1, dtype=np.float32):
+        total = np.exp(-excess / scale).sum(axis=1, keepdims=True)
+        scale *= np.exp2(np.where(total > np.log2(n_neighbors + 1), -step, step))
+    starts = np.arange(0, neighbors.size + 1, n_neighbors)
+    weights = np.exp(-excess / scale).ravel()
+    graph = sparse.csr_matrix((weights, neighbors.ravel(), starts), (len(points), len(points)))
+    return graph + graph.T - graph.multiply(graph.T)
+
+
+def nearest_neighbors(points: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distances and rows of each point's neighbours.
+
+    Many points are divided into regions by k-means, and each searches only the regions near it.
+    """
+    if len(points) <= _MOST_EXACT_CELLS:
+        return _search(points, count).kneighbors()
+    n_regions = len(points) // _CELLS_PER_REGION
+    kmeans = MiniBatchKMeans(n_regions, init="random", n_init=1, max_iter=2, random_state=seed)
+    centres = kmeans.set_params(batch_size=8192, compute_labels=False).fit(points).cluster_centers_
+    searched = _search(centres, _N_SEARCHED_REGIONS).kneighbors(points, return_distance=False)
+    regions = np.arange(n_regions)
+    members_of = _rows_with(searched[:, :1], regions)
+    distances = np.full((len(points), count), np.inf, dtype=np.float32)
+    neighbors = np.repeat(np.arange(len(points))[:, None], count, axis=1)
+    for members, seekers in zip(members_of, _rows_with(searched, regions), strict=True):
+        if not len(members):
+            continue
+        found, places = _search(points[members], count + 1).kneighbors(points[seekers])
+        found[members[places] == seekers[:, None]] = np.inf
+        merged = np.hstack([distances[seekers], found], dtype=np.float32)
+        best = np.argpartition(merged, count - 1, axis=1)[:, :count]
+        distances[seekers] = np.take_along_axis(merged, best, axis=1)
+        candidates = np.hstack([neighbors[seekers], members[places]])
+        neighbors[seekers] = np.take_along_axis(candidates, best, axis=1)
+    # An outlier's regions can hold too few others. It is then its own neighbour, which is harmless.
+    return np.minimum(distances, distances[np.isfinite(distances)].max()), neighbors
+
+
+def leiden(graph: sparse.csr_matrix, resolution: float, seed: int) -> np.ndarray:
+    """Return each point's community, numbered from 0, the largest first."""
+    edges = sparse.triu(graph, k=1)
+    network = igraph.Graph(graph.shape[0], np.column_stack([edges.row, edges.col]))
+    igraph.set_random_number_generator(random.Random(seed))
+    try:
+        found = network.community_leiden("modularity", edges.data.tolist(), resolution)
+    finally:
+        igraph.set_random_number_generator(random)  # igraph's default
+    by_size = np.argsort(-np.bincount(found.membership), kind="stable")
+    return np.argsort(by_size)[found.membership]
+
+
+def umap(
+    points: np.ndarray, graph: sparse.csr_matrix, clusters: np.ndarray, seed: int
+) -> np.ndarray:
+    """Map every point. Of many, a sample is laid out, and the rest go among their neighbours."""
+    rng = np.random.default_rng(seed)
+    if len(points) <= _MOST_LAID_OUT_CELLS:
+        return _lay_out(points, graph, rng)
+    # Small clusters are sampled more fully, so that each keeps a place of its own.
+    least_share = _FEWEST_OF_A_CLUSTER / np.bincount(clusters)[clusters]
+    is_sampled = rng.random(len(points)) < least_share.clip(_MOST_LAID_OUT_CELLS / len(points))
+    places = np.empty((len(points), 2), dtype=np.float32)
+    sample = points[is_sampled]
+    places[is_sampled] = _lay_out(sample, neighbor_graph(sample, seed), rng)
+    for members in _rows_with(clusters[:, None], np.unique(clusters)):
+        placed, others = members[is_sampled[members]], members[~is_sampled[members]]
+        if len(others):
+            nearest = _search(points[placed], 4).kneighbors(points[others], return_distance=False)
+            places[others] = np.median(places[placed[nearest]], axis=1)
+    return places
+
+
+def _lay_out(points: np.ndarray, graph: sparse.csr_matrix, rng: np.random.Generator) -> np.ndarray:
+    """Descend UMAP's cross-entropy, with the similarity 1 / (1 + d²), from the leading two axes.
+
+    In each step every point is drawn to one neighbour, and pushed from a few random points.
+    """
+    n_points = len(points)
+    centred = np.pad(points - points.mean(axis=0), ((0, 0), (0, 1)))  # there may be only one axis
+    start = (centred @ np.linalg.eigh(centred.T @ centred)[1][:, -2:]).T[::-1]
+    start = 3 * start / (start[0].std() or 1) + rng.normal(0, 1e-3, start.shape)
+    # Shuffled once, the points at any fixed offset are random ones.
+    order = rng.permutation(n_points)
+    places, graph = start[:, order].astype(np.float32, order="C"), graph[order][:, order]
+    cumulative = np.cumsum(np.append(0, graph.data), dtype=np.float64)
+    first, last = cumulative[graph.indptr[:-1]], cumulative[graph.indptr[1:]]
+    draws = first + (last - first) * rng.random((64, n_points))
+    partners = graph.indices[np.searchsorted(cumulative, draws, side="right") - 1]
+    for step, rate in enumerate(np.linspace(1, 0, _N_STEPS, endpoint=False, dtype=np.float32)):
+        gap = places.take(partners[step % len(partners)], axis=1) - places
+        # Both ends of an edge move in UMAP, so here each moves twice as far, but never past.
+        places += gap * np.minimum(4 * rate / (1 + gap[0] ** 2 + gap[1] ** 2), 1)
+        for offset in rng.integers(1, n_points, _N_REPELLING):
+            gap = places - np.roll(places, offset, axis=1)
+            squared = gap[0] ** 2 + gap[1] ** 2
+            places += rate * np.clip(gap * (2 / ((squared + 1e-3) * (squared + 1))), -4, 4)
+    return places.T[np.argsort(order)]
+
+
+def _search(points: np.ndarray, count: int) -> NearestNeighbors:
+    return NearestNeighbors(n_neighbors=min(count, len(points)), algorithm="brute").fit(points)
+
+
+def _rows_with(table: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
+    """List, for each of the sorted `values`, the rows of `table` that hold it."""
+    order = np.argsort(table, axis=None, kind="stable")
+    return np.split(order // table.shape[1], np.searchsorted(table.flat[order], values[1:]))
