@@ -8,6 +8,7 @@ from ._noise import dispersion, zero_fraction
 from ._rank import select_rank
 from ._report import report
 from ._usage import usage
+from ._volcano import volcano
 
 __all__ = [
     "biclusters",
@@ -20,5 +21,6 @@ __all__ = [
     "report",
     "select_rank",
     "usage",
+    "volcano",
     "zero_fraction",
 ]

@@ -4,6 +4,7 @@ from ..pl import consensus as plot_consensus
 from ._biclusters import biclusters
 from ._cluster_cells import cluster_cells
 from ._consensus_rank import consensus_rank
+from ._differential_expression import differential_expression
 from ._dispersion import dispersion
 from ._nbmf import nbmf
 from ._nmf import nmf, nsnmf
@@ -14,6 +15,7 @@ __all__ = [
     "biclusters",
     "cluster_cells",
     "consensus_rank",
+    "differential_expression",
     "dispersion",
     "nbmf",
     "nmf",
