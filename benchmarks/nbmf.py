@@ -1,28 +1,21 @@
 """Time `tl.nbmf` beside fastglmpca, with the quality of each fit next to its time.
 
 pip install torch==2.13.0 fastglmpca     # the peer; without it only our side runs
-python benchmarks/nbmf.py DATA [--device gpu] [--only speed held-out pass memory brain]
+python benchmarks/nbmf.py DATA [--device gpu] [--only speed held-out memory brain]
 """
 
 import importlib.util
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import anndata as ad
 import harness
-import jax
 import numpy as np
 from quality import explained, log_mean_sides, thin, with_intercepts
-from scipy import sparse, stats
+from scipy import stats
 
 from scnbmf_tl import metrics, tl
-from scnbmf_tl._core.compiled import compile_for
-from scnbmf_tl._core.device_blocks import plan_layout
-from scnbmf_tl._core.nb import passes
-from scnbmf_tl._core.nb.likelihood import Noise
-from scnbmf_tl._core.sharding import place, resolve_mesh
 
 HEADLINE = ("brain", "zheng", "kang")
 UMI_SETS = ("zheng_pbmc_sorted", "kang_ifnb", "baron_2donors_2000genes", "mixology_3cl_2protocols")
@@ -104,40 +97,6 @@ def held_out(data: Path, device: str, peer: bool) -> None:
             print(f"{name}, {method}: {share:.3f} of the deviance of a held-out 20% explained")
 
 
-def one_pass(data: Path, device: str, peer: bool) -> None:
-    """Compare a gradient pass with its three products at the best rate of a large square one."""
-    target, rng = resolve_mesh(device), np.random.default_rng(0)
-    adata = harness.load(data, "kang")
-    counts = sparse.csr_array(adata.X[:, adata.var["highly_variable"].to_numpy()])
-    (n_cells, n_genes), n_columns = counts.shape, 21
-    layout = plan_layout(n_cells, n_genes, target)
-    cells, genes = (rng.random(s, "f") / 4 for s in ((n_cells, n_columns), (n_columns, n_genes)))
-    blocks = passes.deal(target, layout, counts, np.zeros(n_cells), np.zeros((n_cells, 0)))
-    blocks = place(target, blocks)
-    values = place(target, (passes.Sides(layout.stack(cells), genes), Noise(np.ones(n_genes, "f"))))
-    square = rng.random((2048, 2048) if device == "cpu" else (8192, 8192), "f")
-
-    def median_seconds(function: Callable[..., Any], *arrays: Any) -> float:
-        program = compile_for(function, target, (), *arrays)
-        times = [
-            harness.timed(lambda: jax.block_until_ready(program(*arrays)))[0] for _ in range(21)
-        ]
-        return float(np.median(times))
-
-    seconds = median_seconds(lambda *arrays: passes.gradient(target, *arrays), blocks, *values)
-    best = median_seconds(
-        lambda x: jax.numpy.matmul(x, x, precision="highest"), place(target, square)
-    )
-    if device == "cpu":
-        best = min(best, *(harness.timed(lambda: square @ square)[0] for _ in range(7)))
-    rate = 2 * len(square) ** 3 / best
-    floor = 3 * 2 * n_cells * n_genes * n_columns / rate
-    print(
-        f"kang, a gradient pass: {seconds * 1e3:.2f} ms, {seconds / floor:.2f}x its products at "
-        f"{rate / 1e9:.0f} GFLOP/s"
-    )
-
-
 def memory(data: Path, device: str, peer: bool) -> None:
     run = contest(harness.load(data, "kang-all"), 20, device, peer=False)["ours"]
     print(f"kang-all: {run.seconds:.1f} s, peak memory {run.gigabytes:.2f} GB")
@@ -150,7 +109,7 @@ def brain(data: Path, device: str, peer: bool) -> None:
     print(f"brain, the paper's protocol: NMI {scores['nmi']:.3f}, ARI {scores['ari']:.3f}")
 
 
-PARTS = {"speed": speed, "held-out": held_out, "pass": one_pass, "memory": memory, "brain": brain}
+PARTS = {"speed": speed, "held-out": held_out, "memory": memory, "brain": brain}
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
-NB_MAX_ITER, NB_TOL = 500, 0.02
 NMF_MAX_ITER, NMF_TOL = 2000, 2e-4
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.nb.design import Design
+from .._core.nb.model.predictor import Design
 from .inputs import read_column
 from .stream import choose_sample
 
@@ -118,7 +118,7 @@ def choose_cells(adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
 
 
 def encode(
-    adata: AnnData, terms: pd.DataFrame, gene_covariates: np.ndarray, used: np.ndarray | None = None
+    adata: AnnData, terms: pd.DataFrame, library_sizes: np.ndarray, used: np.ndarray | None = None
 ) -> Design:
     """Return all cells' design. A level or a whole column that is unknown stands at the average.
 
@@ -139,7 +139,7 @@ def encode(
             known = dict(zip(levels["level"].iloc[rows], rows, strict=True))
             own, values = pd.factorize(read_complete(adata, "obs", name, used)[cells])
             codes[cells, index] = np.array([known.get(_label(value), -1) for value in values])[own]
-    return Design(covariates, codes, categories, gene_covariates)
+    return Design(library_sizes, covariates, codes, categories)
 
 
 def _standardise(column: pd.Series, term: pd.Series) -> np.ndarray:

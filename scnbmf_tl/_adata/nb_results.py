@@ -1,4 +1,4 @@
-"""The slots of a negative binomial fit, and the distribution that they describe."""
+"""The slots of a negative binomial fit: the way out, and the way back to the model."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,53 +7,34 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.nb.design import Design
-from .._core.nb.fit import Fit
-from .._core.nb.likelihood import Noise
-from .._core.nb.summary import CellPrior, GeneSide
-from .counts import Counts
+from .._core.nb.fit import NBFit
+from .._core.nb.model.family import Family
+from .._core.nb.model.parameters import CellPrior, GeneModel, separate_variances
+from .._core.nb.model.predictor import Design
 from .design import encode, terms_table
 from .inputs import read_column
+from .nb_inputs import NBInput
 from .results import Result, Slots, StoredFit, read_slot, spread
 
 
-class Placed(NamedTuple):
+class FittedCells(NamedTuple):
     """All of an AnnData's cells in a model."""
 
-    values: np.ndarray  # factors, then the gene covariates' coefficients
-    library_sizes: np.ndarray
+    free: np.ndarray  # factors, then the gene covariates' coefficients
+    design: Design
     used: np.ndarray
 
-
-class StoredNB(NamedTuple):
-    """A stored fit, for all of an AnnData's cells and some of its genes."""
-
-    cells: Placed
-    design: Design
-    genes: GeneSide
-
-    def means(self, cells: np.ndarray | slice) -> np.ndarray:
+    def means(self, model: GeneModel, cells: np.ndarray | slice) -> np.ndarray:
         """Return some cells' means before any dropout."""
-        genes, values, design = self.genes, self.cells.values[cells], self.design.of_cells(cells)
-        n_comps, n_covariates = genes.loadings.shape[1], design.covariates.shape[1]
-        logs = values[:, :n_comps] @ genes.loadings.T
-        logs += genes.intercepts
-        logs += np.log(self.cells.library_sizes[cells, None])
-        if values.shape[1] > n_comps:
-            logs += values[:, n_comps:] @ genes.gene_covariates.T
-        if genes.coefficients.size:
-            logs += design.covariates @ genes.coefficients[:, :n_covariates].T
-            logs += design.indicators() @ genes.coefficients[:, n_covariates:].T
-        return np.exp(logs, out=logs)
+        return model.means(self.free[cells], self.design.of_cells(cells))
 
 
-def describe_fit(
-    fit: Fit, counts: Counts, terms: pd.DataFrame, params: Mapping[str, Any]
-) -> dict[str, Any]:
+def describe_fit(fit: NBFit, given: NBInput, params: Mapping[str, Any]) -> dict[str, Any]:
     """Return a fit's `uns` entry."""
-    prior = fit.genes.prior
-    entry = {
+    counts = given.counts
+    return {
         "params": {name: value for name, value in params.items() if value not in (None, [])},
+        "terms": given.terms if len(given.terms) else None,
         "converged": fit.history.converged,
         "n_iter": fit.history.n_iter,
         "loss": fit.history.losses,
@@ -65,52 +46,47 @@ def describe_fit(
         "deviance": fit.quality.deviance,
         "null_deviance": fit.quality.null_deviance,
         "deviance_explained": fit.quality.shares,
-        "cell_prior": {
-            name: value for name, value in prior._asdict().items() if name != "uncertainty"
-        },
     }
-    return entry | ({"terms": terms} if len(terms) else {})
 
 
 def nb_result(
     slots: Slots,
     entry: Mapping[str, Any],
-    cells: Placed,
-    genes: GeneSide,
-    used_genes: np.ndarray,
+    *,
+    cells: FittedCells,
+    model: GeneModel,
+    genes: np.ndarray,
     per_gene: Mapping[str, np.ndarray],
 ) -> Result:
     """Lay out a fit as `tl.nbmf` documents it. `per_gene` are more columns for all of `var`."""
-    factors, coefficients = np.hsplit(
-        cells.values.astype(np.float32, copy=False), [genes.loadings.shape[1]]
-    )
+    factors, coefficients = np.hsplit(cells.free.astype(np.float32, copy=False), [model.n_comps])
     obsm = {slots.factors: factors, slots.column("gene_covariates"): coefficients}
     varm = {
-        slots.key: genes.loadings,
-        slots.column("uncertainty"): genes.prior.uncertainty,
-        slots.column("coefficients"): genes.coefficients,
-        slots.column("gene_covariates"): genes.gene_covariates,
+        slots.key: model.loadings,
+        slots.column("uncertainty"): model.loading_variances[:, None],
+        slots.column("coefficients"): model.coefficients,
+        slots.column("gene_covariates"): model.gene_covariates,
     }
     var = {
-        "intercept": genes.intercepts,
-        "dispersion": genes.noise.dispersions,
-        "dropout": genes.noise.dropout,
+        "intercept": model.intercepts,
+        "dispersion": model.family.dispersions,
+        "dropout": model.family.dropout,
     }
-    var = {name: spread(values, used_genes) for name, values in var.items() if values is not None}
-    offsets = np.log(cells.library_sizes, out=np.zeros(len(cells.used)), where=cells.used)
+    var = {name: spread(values, genes) for name, values in var.items() if values is not None}
+    offsets = np.log(cells.design.library_sizes, out=np.zeros(len(factors)), where=cells.used)
     return Result(
         slots,
-        entry,
+        {**entry, "cell_prior": model.prior._asdict()},
         obsm={name: np.ascontiguousarray(values) for name, values in obsm.items() if values.size},
         varm={
-            name: spread(values.astype(np.float32), used_genes)
+            name: spread(values.astype(np.float32), genes)
             for name, values in varm.items()
             if values.size
         },
         obs={slots.column("offset"): offsets, slots.column("used"): cells.used},
         var={
             slots.column(name): values
-            for name, values in {**var, **per_gene, "used": used_genes}.items()
+            for name, values in {**var, **per_gene, "used": genes}.items()
         },
     )
 
@@ -120,48 +96,44 @@ def read_terms(fit: StoredFit) -> pd.DataFrame:
     return fit.uns.get("terms", terms_table())
 
 
-def read_gene_side(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneSide:
+def read_gene_model(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneModel:
     """Return the model of the genes at these positions."""
 
     def matrix(name: str) -> np.ndarray:
         name = fit.slots.column(name)
-        return (
-            np.asarray(adata.varm[name])[genes]
-            if name in fit.uns["slots"]["varm"]
-            else np.zeros((len(genes), 0))
-        )
+        is_stored = name in fit.uns["slots"]["varm"]
+        return read_slot(adata, "varm", name, 0)[genes] if is_stored else np.zeros((len(genes), 0))
 
     def column(name: str) -> np.ndarray:
         return read_slot(adata, "var", fit.slots.column(name), 0)[genes]
 
+    stored, uncertainty = fit.uns["cell_prior"], matrix("uncertainty")
+    if fit.uns["format_version"] == 1:
+        variances, prior = _prior_of_format_1(stored, uncertainty)
+    else:
+        variances, prior = uncertainty[:, 0], CellPrior(**stored)
     dropout = column("dropout") if fit.uns["params"]["zero_inflated"] else None
-    return GeneSide(
-        fit.loadings[genes],
-        matrix("gene_covariates"),
-        column("intercept"),
-        matrix("coefficients"),
-        column("mean"),
-        Noise(column("dispersion"), dropout),
-        CellPrior(**fit.uns["cell_prior"], uncertainty=matrix("uncertainty")),
+    return GeneModel(
+        loadings=fit.loadings[genes],
+        gene_covariates=matrix("gene_covariates"),
+        intercepts=column("intercept"),
+        coefficients=matrix("coefficients"),
+        loading_variances=variances,
+        mean_counts=column("mean"),
+        family=Family(column("dispersion"), dropout),
+        prior=prior,
     )
 
 
-def read_nb_fit(
-    adata: AnnData, fit: StoredFit, genes: np.ndarray, *, covariates: bool = True
-) -> StoredNB:
-    """Return all that gives the means of the genes at these positions."""
-    side, values, terms = read_gene_side(adata, fit, genes), fit.factors, read_terms(fit)
-    if not covariates:
-        nothing = np.zeros((len(genes), 0))
-        side, terms = side._replace(gene_covariates=nothing, coefficients=nothing), terms_table()
-    if side.gene_covariates.size:
-        values = np.hstack(
-            [values, read_slot(adata, "obsm", fit.slots.column("gene_covariates"), 0)]
-        )
-    offsets = read_slot(adata, "obs", fit.slots.column("offset"), 0)
+def read_cells(adata: AnnData, fit: StoredFit, *, covariates: bool = True) -> FittedCells:
+    """Return the cells' side of a stored fit. Without `covariates`, every cell has average ones."""
+    free, terms = fit.factors, read_terms(fit)
+    if (name := fit.slots.column("gene_covariates")) in fit.uns["slots"]["obsm"]:
+        free = np.hstack([free, read_slot(adata, "obsm", name, 0) * covariates])
+    library_sizes = np.exp(read_slot(adata, "obs", fit.slots.column("offset"), 0))
     used = read_slot(adata, "obs", fit.slots.column("used"), False)
-    design = encode(adata, terms, side.gene_covariates, used)
-    if not fit.uns.get("projected"):
+    design = encode(adata, terms, library_sizes, used & covariates)
+    if covariates and not fit.uns.get("projected"):
         for name in terms["column"].unique():
             read_column(adata, "obs", name)
         if (design.levels[used] < 0).any():
@@ -169,4 +141,14 @@ def read_nb_fit(
                 "The batches in adata.obs have been renamed since the fit. Rename them in "
                 f"adata.uns[{fit.slots.key!r}]['terms']['level'] too, or fit again."
             )
-    return StoredNB(Placed(values, np.exp(offsets), used), design, side)
+    return FittedCells(free, design, used)
+
+
+def _prior_of_format_1(
+    stored: Mapping[str, np.ndarray], uncertainty: np.ndarray
+) -> tuple[np.ndarray, CellPrior]:
+    """Format 1 kept a diagonal prior in the solver's coordinates, with the map to the factors."""
+    n_free = len(stored["precisions"])
+    variances, covariance = separate_variances(uncertainty, n_free)
+    prior = CellPrior(np.zeros(n_free), np.diag(stored["precisions"]), covariance)
+    return variances, prior.in_axes(stored["centre"], stored["basis"])

@@ -20,7 +20,7 @@ from anndata import AnnData
 
 from .inputs import read_column
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _AXES = ("obsm", "varm", "obs", "var")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 # The slots that each method may write, so that a clash is found before the fit. {key} and {factors}

@@ -57,11 +57,6 @@ class Source(NamedTuple):
     types: np.ndarray  # their feature types
     positions: np.ndarray  # where they are in `stored`; -1 for those that read as zeros
 
-    @property
-    def most_rows(self) -> int:
-        """The number of rows in the largest block."""
-        return max(int(np.diff(self.bounds).max()), 1)
-
     def blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Yield this host's rows and their values, reading each block while the last is in use."""
         if isinstance(self.stored, CSCDataset):

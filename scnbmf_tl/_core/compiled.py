@@ -1,16 +1,13 @@
-"""Compiling ahead of use, with the same settings everywhere and none of them global."""
+"""Compiling in single precision, with the same settings everywhere and none of them global."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from threading import Lock
 from typing import Any
 
 import jax
-import numpy as np
-from jax.sharding import Mesh
 
-from .sharding import by_rank
-
-_OPTIONS: dict[str, dict[str, Any]] = {
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     # The default level compiles more slowly, into no faster code. The default width skips AVX-512.
     "cpu": {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512},
     # Searching for the best kernel of each product takes seconds.
@@ -18,35 +15,43 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def floats(*shape: int) -> jax.ShapeDtypeStruct:
-    """Describe a float32 array."""
-    return jax.ShapeDtypeStruct(shape, np.float32)
+class Program:
+    """A function that is compiled once for each kind of input, however many threads call it.
+
+    Its first `n_static` arguments are hashable settings, and the others are trees of arrays. It
+    runs on the devices that those are on.
+    """
+
+    def __init__(self, function: Callable[..., Any], n_static: int = 0) -> None:
+        self.function, self._n_static, self._lock = function, n_static, Lock()
+
+    @classmethod
+    def with_static(cls, n_static: int) -> Callable[[Callable[..., Any]], "Program"]:
+        """Return a decorator for a function whose first arguments are settings."""
+        return partial(cls, n_static=n_static)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Run the function, compiling it first if need be."""
+        static, arrays = arguments[: self._n_static], arguments[self._n_static :]
+        leaves, structure = jax.tree.flatten(arrays)
+        kinds = tuple((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
+        with self._lock:
+            executable = _compile(self.function, static, structure, kinds)
+        return executable(*arrays)
 
 
-def narrow(arrays: Any) -> Any:
-    """Cast a tree of host arrays to float32."""
-    return jax.tree.map(np.float32, arrays)
-
-
-def compile_for(
-    function: Callable[..., Any], mesh: Mesh, fixed: tuple[Any, ...], *examples: Any
-) -> Callable[..., Any]:
-    """Compile `function(*fixed, *arrays)` in single precision, for arrays like `examples`."""
-    leaves, structure = jax.tree.flatten(examples)
-    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _compile(function, mesh, fixed, structure, shapes)
-
-
-@lru_cache(maxsize=48)
+@lru_cache(maxsize=128)
 def _compile(
     function: Callable[..., Any],
-    mesh: Mesh,
-    fixed: tuple[Any, ...],
+    static: tuple[Any, ...],
     structure: Any,
-    shapes: tuple[jax.ShapeDtypeStruct, ...],
+    kinds: tuple[tuple[Any, ...], ...],
 ) -> Callable[..., Any]:
-    inputs, bound = structure.unflatten(shapes), partial(function, *fixed)
+    leaves = [jax.ShapeDtypeStruct(shape, dtype, sharding=where) for shape, dtype, where in kinds]
+    device = next(device for _, _, where in kinds if where for device in where.device_set)
     with jax.enable_x64(False):
-        placements = by_rank(mesh, inputs), by_rank(mesh, jax.eval_shape(bound, *inputs))
-        placed = jax.jit(bound, in_shardings=placements[0], out_shardings=placements[1])
-        return placed.lower(*inputs).compile(_OPTIONS.get(mesh.devices.flat[0].platform))
+        # An input that is never read must still say which devices the program is for.
+        jitted = jax.jit(partial(function, *static), keep_unused=True)
+        return jitted.lower(*structure.unflatten(leaves)).compile(
+            COMPILER_OPTIONS.get(device.platform)
+        )

@@ -1,7 +1,8 @@
-"""Counts laid out for compiled code: a stack of equal row blocks, in as few bytes as possible."""
+"""Counts in blocks of one shape, so that one compiled program serves any number of cells."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,131 +10,120 @@ import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
 
+from .compiled import Program
+from .sharding import fetch, is_cpu, shard
+from .threads import open_threads
+
 # A CPU wants a block's temporaries in its cache; an accelerator wants few, large launches.
-_CPU_BLOCK_ENTRIES = 2**20
-_ACCELERATOR_BLOCK_ENTRIES = 2**26
+_CPU_BLOCK_ENTRIES, _ACCELERATOR_BLOCK_ENTRIES = 2**20, 2**26
 # With fewer rows, a block's products are too thin to run at speed.
 _LEAST_ROWS = 96
-_MOST_DENSE_BYTES = 2**29
-# XLA's CPU runtime overlaps independent blocks better than it splits one among threads.
-BLOCKS_AT_ONCE = 2
+# Beyond this many threads, they wait for Python's lock more than they compute.
+_MOST_THREADS = 8
 
 
-class Layout(NamedTuple):
-    """How cells are dealt into blocks: cell i goes to block i mod `n_blocks`.
+class _Nonzeros(NamedTuple):
+    """A block on the devices: each one's non-zeros, and their positions in its flattened rows."""
 
-    Dealing evens out the non-zeros of data that are sorted by sample. Spare rows are padding.
-    """
-
-    n_cells: int
-    n_blocks: int
-    n_rows: int
-
-    def stack(self, values: np.ndarray, padding: float = 0) -> np.ndarray:
-        """Turn cells x ... into blocks x rows x ..."""
-        padded = np.full((self.n_rows * self.n_blocks, *values.shape[1:]), padding, values.dtype)
-        padded[: self.n_cells] = values
-        return padded.reshape(self.n_rows, self.n_blocks, *values.shape[1:]).swapaxes(0, 1)
-
-    def unstack(self, blocks: np.ndarray | jax.Array) -> np.ndarray:
-        """Undo `stack`."""
-        return np.asarray(blocks).swapaxes(0, 1).reshape(-1, *blocks.shape[2:])[: self.n_cells]
-
-
-class Scattered(NamedTuple):
-    """Each block's non-zeros, with their positions in the flattened block."""
-
-    positions: Any  # blocks x 1 x the most non-zeros of a block
+    positions: Any
     values: Any
 
 
-CountBlocks: TypeAlias = np.ndarray | jax.Array | Scattered
+def rows_per_block(shape: tuple[int, int], mesh: Mesh, *, cpu_share: float = 1) -> int:
+    """Choose a block's height. It is one of a few, so that compiled programs can be reused."""
+    n_cells, n_genes = shape
+    entries = _CPU_BLOCK_ENTRIES if is_cpu(mesh) else _ACCELERATOR_BLOCK_ENTRIES
+    most = max(entries // n_genes, _LEAST_ROWS) * (cpu_share if is_cpu(mesh) else 1)
+    # Two blocks at least, so that two cores have one each.
+    rows = min(_round_up(most / 1.2, steps=4), _round_up(n_cells / max(mesh.size, 2), steps=4))
+    return rows * mesh.size
 
 
-def plan_layout(n_cells: int, n_genes: int, mesh: Mesh, *, cpu_share: float = 1) -> Layout:
-    """Choose blocks that suit the device. Similar numbers of cells share a compiled program."""
-    if is_cpu(mesh):
-        rows = math.ceil(cpu_share * max(_CPU_BLOCK_ENTRIES // n_genes, _LEAST_ROWS))
-        at_once = BLOCKS_AT_ONCE * mesh.size
-    else:
-        rows, at_once = max(_ACCELERATOR_BLOCK_ENTRIES // n_genes, 1), mesh.size
-    n_blocks = at_once * math.ceil(n_cells / (rows * at_once))
-    return Layout(n_cells, n_blocks, _round_up(math.ceil(n_cells / n_blocks), steps=16))
+class Blocks:
+    """Consecutive cells, `n_rows` to a block. The last block is padded with empty rows.
 
-
-def pack_counts(
-    counts: sparse.csr_array, layout: Layout, mesh: Mesh, like: CountBlocks | None = None
-) -> CountBlocks:
-    """Lay the counts out as dense narrow integers if that is faster, else scattered.
-
-    The result has the form of `like` if they fit in it, so that one program serves a whole stream.
+    Counts are kept sparse, and made dense for each visit: by the host for a single CPU, and
+    otherwise by the devices, which then keep the non-zeros.
     """
-    shape = (layout.n_blocks, layout.n_rows, counts.shape[1])
-    narrow = np.min_scalar_type(math.ceil(counts.data.max(initial=0)))
-    if not (like is None or isinstance(like, Scattered)):
-        narrow = np.promote_types(narrow, like.dtype)
-    blocks = (counts[block :: layout.n_blocks] for block in range(layout.n_blocks))
-    if is_cpu(mesh) and _fits_dense(counts, math.prod(shape), narrow):
-        dense = _aligned_zeros(shape, narrow)
-        for target, block in zip(dense, blocks, strict=True):
-            target.reshape(-1)[_flat_positions(block)] = block.data
-        return dense
 
-    width = _round_up(int(layout.stack(np.diff(counts.indptr)).sum(axis=1).max()), steps=8)
-    if isinstance(like, Scattered):
-        known = like.values.shape[2]
-        width = known if width <= known else width + width // 4
-    # Padding lies past the block's end, where a scatter drops it.
-    positions = _aligned_zeros((layout.n_blocks, width), np.dtype(np.int32))
-    positions += np.arange(width, dtype=np.int32) + shape[1] * shape[2]
-    values = _aligned_zeros(positions.shape, np.dtype(np.float32))
-    for index, block in enumerate(blocks):
-        positions[index, : block.nnz] = _flat_positions(block)
-        values[index, : block.nnz] = block.data
-    return Scattered(positions[:, None], values[:, None])
+    def __init__(self, counts: sparse.csr_array, n_rows: int, mesh: Mesh) -> None:
+        self.mesh, self.n_cells, self.shape = mesh, counts.shape[0], (n_rows, counts.shape[1])
+        self._on_host = is_cpu(mesh) and mesh.size == 1
+        blocks = [counts[first : first + n_rows] for first in range(0, self.n_cells, n_rows)]
+        blocks[-1].resize(self.shape)
+        self._counts: list[Any] = blocks if self._on_host else _send_nonzeros(blocks, mesh)
 
+    def split(self, values: np.ndarray) -> list[jax.Array]:
+        """Put cells x columns on the devices, block by block, padded with zeros."""
+        padded = np.pad(values, [(0, -self.n_cells % self.shape[0]), (0, 0)])
+        return shard(self.mesh, np.split(padded, len(self._counts)))
 
-def expand(block: CountBlocks, like: jax.Array) -> jax.Array:
-    """Inside compiled code, return one block's counts with the shape and type of `like`."""
-    if not isinstance(block, Scattered):
-        return jnp.asarray(block, like.dtype)
-    flat = jnp.zeros(like.size, like.dtype).at[block.positions[0]]
-    values = block.values[0].astype(like.dtype)
-    filled = flat.set(
-        values,
-        indices_are_sorted=True,
-        unique_indices=True,
-        mode="drop",
-        wrap_negative_indices=False,
-    )
-    return filled.reshape(like.shape)
+    def join(self, blocks: Sequence[Any]) -> np.ndarray:
+        """Undo `split`."""
+        return np.concatenate(fetch(list(blocks)))[: self.n_cells]
 
+    def visit(
+        self, function: Callable[[int, Any, Any], tuple[Any, Any]], total: Any = None
+    ) -> tuple[list[Any], Any]:
+        """Call `function(index, counts, total)` on every block, for a result and a new total.
 
-def is_cpu(mesh: Mesh) -> bool:
-    """Tell whether the devices are CPUs."""
-    return mesh.devices.flat[0].platform == "cpu"
+        Return all the results, and the last total. The first must be zero.
+        """
+        results: list[Any] = [None] * len(self._counts)
 
+        def run(indices: range) -> Any:
+            own, buffer = total, _aligned_buffer(self.shape) if self._on_host else None
+            for index in indices:
+                block = self._counts[index]
+                counts = block.toarray(out=buffer) if self._on_host else _expand(self.shape, block)
+                results[index], own = function(index, counts, own)
+                if self._on_host:  # the buffer is about to be overwritten
+                    jax.block_until_ready(results[index])
+            return own
 
-def _fits_dense(counts: sparse.csr_array, n_entries: int, narrow: np.dtype) -> bool:
-    room = max(_MOST_DENSE_BYTES, counts.data.nbytes + counts.indices.nbytes)
-    fits = narrow.itemsize <= 4 and n_entries * narrow.itemsize <= room
-    return fits and np.array_equal(counts.data, counts.data.astype(narrow))
+        if not self._on_host:
+            return results, run(range(len(results)))
+        # Cores do better on a block each than on sharing one.
+        with open_threads() as (pool, n_threads):
+            n_shares = min(n_threads, _MOST_THREADS, len(results))
+            shares = [range(first, len(results), n_shares) for first in range(n_shares)]
+            totals = list(pool.map(run, shares))
+        return results, jax.tree.map(lambda *parts: sum(map(np.asarray, parts)), *totals)
 
 
-def _flat_positions(block: sparse.csr_array) -> np.ndarray:
-    starts = np.arange(block.shape[0], dtype=np.int32) * block.shape[1]
-    return np.repeat(starts, np.diff(block.indptr)) + block.indices
+def _send_nonzeros(blocks: list[sparse.csr_array], mesh: Mesh) -> list[_Nonzeros]:
+    n_rows, n_genes = blocks[0].shape[0] // mesh.size, blocks[0].shape[1]
+    width = _round_up(max(np.diff(block.indptr[::n_rows]).max() for block in blocks), steps=2)
+    sent = []
+    for block in blocks:
+        # Padding lies past the end of the rows, where a scatter drops it.
+        positions = np.tile(np.arange(width, dtype=np.int32) + n_rows * n_genes, (mesh.size, 1))
+        values = np.zeros(positions.shape, np.float32)
+        for device in range(mesh.size):
+            part = block[device * n_rows : (device + 1) * n_rows].tocoo()
+            positions[device, : part.nnz] = part.row * n_genes + part.col
+            values[device, : part.nnz] = part.data
+        sent.append(shard(mesh, _Nonzeros(positions, values)))
+    return sent
 
 
-def _round_up(size: int, *, steps: int) -> int:
+@Program.with_static(1)
+def _expand(shape: tuple[int, int], block: _Nonzeros) -> jax.Array:
+    def scatter(positions: jax.Array, values: jax.Array) -> jax.Array:
+        flat = jnp.zeros(math.prod(shape) // len(block.values), values.dtype).at[positions]
+        return flat.set(values, indices_are_sorted=True, unique_indices=True, mode="drop")
+
+    return jax.vmap(scatter)(block.positions, block.values).reshape(shape)
+
+
+def _round_up(size: float, *, steps: int) -> int:
     """Round up to one of `steps` sizes per doubling."""
-    unit = max(1, 2 ** size.bit_length() // (2 * steps))
+    unit = max(1, 2 ** int(size).bit_length() // (2 * steps))
     return max(1, math.ceil(size / unit)) * unit
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Allocate at a multiple of 64 bytes, so that JAX on a CPU uses the array without a copy."""
-    n_bytes = math.prod(shape) * dtype.itemsize
-    buffer = np.zeros(n_bytes + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return buffer[start : start + n_bytes].view(dtype).reshape(shape)
+def _aligned_buffer(shape: tuple[int, int]) -> np.ndarray:
+    """Allocate at a multiple of 64 bytes, so that JAX on a CPU reads the array without a copy."""
+    buffer = np.empty(math.prod(shape) + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // buffer.itemsize
+    return buffer[start : start + math.prod(shape)].reshape(shape)

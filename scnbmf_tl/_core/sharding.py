@@ -1,11 +1,11 @@
-"""Spreading blocks of cells over devices and hosts.
+"""Spreading cells over devices and hosts.
 
-An array with three axes is a stack of blocks, and is split along the first. Any other is the same
-on every device.
+An array is either sharded by cell or replicated. Compiled programs follow their inputs, and XLA
+adds up across devices whatever they sum over cells.
 """
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -32,18 +32,25 @@ def resolve_mesh(device: Devices) -> Mesh:
     return Mesh(np.array(devices), (_AXIS,))
 
 
-def by_rank(mesh: Mesh, arrays: Any) -> Any:
-    """Return where each array of a tree belongs."""
-    return jax.tree.map(lambda array: NamedSharding(mesh, _split(array)), arrays)
+def shard(mesh: Mesh, arrays: Any) -> Any:
+    """Split host arrays among the devices, along their first axis, which must be the cells'."""
+    return _put(NamedSharding(mesh, PartitionSpec(_AXIS)), arrays)
 
 
-def place(mesh: Mesh, arrays: Any) -> Any:
-    """Put host arrays on the devices. Each host takes its own devices' parts of them."""
+def replicate(mesh: Mesh, arrays: Any) -> Any:
+    """Give every device the whole of each host array."""
+    return _put(NamedSharding(mesh, PartitionSpec()), arrays)
 
-    def put(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
-        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
-    return jax.tree.map(put, arrays, by_rank(mesh, arrays))
+def _put(sharding: NamedSharding, arrays: Any) -> Any:
+    """Copy arrays to the devices, with all floats as float32. Each host takes its own parts."""
+
+    def put(value: Any) -> jax.Array:
+        array = np.asarray(value)
+        array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+        return jax.make_array_from_process_local_data(sharding, array, array.shape)
+
+    return jax.tree.map(put, arrays)
 
 
 def fetch(arrays: Any) -> Any:
@@ -61,28 +68,9 @@ def fetch(arrays: Any) -> Any:
     return jax.device_get(jax.tree.map(get, arrays))
 
 
-def over_devices(
-    mesh: Mesh, function: Callable[..., tuple[Any, Any]], *arrays: Any
-) -> tuple[Any, Any]:
-    """Call `function` on each device's blocks. Stack its first result, and sum its second."""
-    if mesh.size == 1:
-        return function(*arrays)
-
-    def on_one_device(*arrays: Any) -> tuple[Any, Any]:
-        stacked, sums = function(*arrays)
-        return stacked, jax.lax.psum(sums, _AXIS)
-
-    return jax.shard_map(
-        on_one_device,
-        mesh=mesh,
-        in_specs=jax.tree.map(_split, arrays),
-        out_specs=(PartitionSpec(_AXIS), PartitionSpec()),
-        check_vma=False,
-    )(*arrays)
-
-
-def _split(array: Any) -> PartitionSpec:
-    return PartitionSpec(_AXIS) if array.ndim == 3 else PartitionSpec()
+def is_cpu(mesh: Mesh) -> bool:
+    """Tell whether the devices are CPUs."""
+    return mesh.devices.flat[0].platform == "cpu"
 
 
 def local_mesh(mesh: Mesh) -> Mesh:

@@ -11,11 +11,11 @@ from .._adata.arguments import check_choice, check_number
 from .._adata.design import as_names
 from .._adata.factors import fitted_blocks, used_cells
 from .._adata.genes import GeneSymbols, gene_names
-from .._adata.nb_results import StoredNB, read_nb_fit
+from .._adata.nb_results import read_cells, read_gene_model
 from .._adata.results import read_fit
 from .._core.blocks import Matrix, as_sparse, row_slices
-from .._core.compiled import narrow
 from .._core.memory import check_memory
+from .._core.nb.model.family import Family
 
 
 def expression(
@@ -60,11 +60,12 @@ def expression(
     """
     check_choice("kind", kind, ("mean", "pearson"))
     fit = read_fit(adata, key, ["nbmf"])
-    cells = used_cells(adata, fit)
+    used = used_cells(adata, fit)
     positions, names = _find_genes(adata, genes, fit.used, gene_symbols)
     job = f"A table of {adata.n_obs:,} cells x {len(positions):,} genes"
     check_memory(4 * adata.n_obs * len(positions), job, "Name fewer `genes`.")
-    model = read_nb_fit(adata, fit, positions, covariates=covariates)
+    model = read_gene_model(adata, fit, positions)
+    cells = read_cells(adata, fit, covariates=covariates)
     if library_size is not None:
         if kind == "pearson":
             raise ValueError("Residuals are at each cell's own depth. Leave `library_size` out.")
@@ -72,14 +73,14 @@ def expression(
         if "size_factor_key" in fit.uns["params"]:  # they have a scale of their own
             size *= fit.uns["mean_size"] / fit.uns["mean_total"]
         sizes = np.full(adata.n_obs, size)
-        model = model._replace(cells=model.cells._replace(library_sizes=sizes))
+        cells = cells._replace(design=cells.design._replace(library_sizes=sizes))
 
     table = np.empty((adata.n_obs, len(positions)), np.float32)
     for rows in row_slices(*table.shape):
-        table[rows] = model.means(rows)
+        table[rows] = cells.means(model, rows)
     if kind == "pearson":
-        _to_residuals(table, fitted_blocks(adata, fit, layer, use_raw), positions, model)
-    table[~cells] = 0
+        _to_residuals(table, fitted_blocks(adata, fit, layer, use_raw), positions, model.family)
+    table[~used] = 0
     return pd.DataFrame(table, adata.obs_names, names, copy=False)
 
 
@@ -105,13 +106,10 @@ def _to_residuals(
     means: np.ndarray,
     blocks: Iterable[tuple[slice, Matrix]],
     positions: np.ndarray,
-    model: StoredNB,
+    family: Family,
 ) -> None:
-    dispersions, dropout = narrow(model.genes.noise)
-    dropout = 0 if dropout is None else dropout
     for rows, block in blocks:
         counts, own = as_sparse(block[:, positions]), means[rows]
         for piece in row_slices(*own.shape):
-            expected = (1 - dropout) * own[piece]
-            variances = expected * (1 + (dispersions + dropout) * own[piece])
-            own[piece] = (counts[piece].toarray() - expected) / np.sqrt(variances + 1e-30)
+            errors = counts[piece].toarray() - family.expectation(own[piece])
+            own[piece] = errors / np.sqrt(family.variance(own[piece]) + 1e-30)

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 
 from .._adata.factors import used_cells
 from .._adata.inputs import read_column
-from .._adata.nb_results import read_nb_fit
+from .._adata.nb_results import read_cells, read_gene_model
 from .._adata.results import read_entry, read_fit, read_slot
 from .._adata.stream import open_fitted
 from .._core.blocks import evenly_spaced, row_slices, totals
+from .._core.nb.model.family import POISSON_DISPERSION, Family
 from ._figure import BLUE, GREY, RED, Drawn, finish, single_panel
 
 # Enough for each zero fraction to within about 0.01.
@@ -72,22 +73,17 @@ def zero_fraction(
     fit = read_fit(adata, key, ["nbmf"])
     genes = np.flatnonzero(fit.used)
     cells = evenly_spaced(np.flatnonzero(used_cells(adata, fit)), _MOST_CELLS)
-    model = read_nb_fit(adata, fit, genes)
+    model, fitted_cells = read_gene_model(adata, fit, genes), read_cells(adata, fit)
     source = open_fitted(adata, fit.uns["params"], fit.used, layer=layer, use_raw=use_raw)
     values, slot = source.read(cells)[:, genes], source.slot
     if values.min() < 0:
         raise ValueError(f"Scaling has removed the zeros from {slot}. Pass the counts' `layer`.")
     observed = 1 - totals(values != 0, axis=0) / len(cells)
-    (dispersions, dropout), expected = model.genes.noise, np.zeros((2, len(genes)))
+    poisson, fitted = np.zeros((2, len(genes)))
     for rows in row_slices(len(cells), len(genes)):
-        means = model.means(cells[rows])
-        for row, exponent in zip(
-            expected, (means, np.log1p(dispersions * means) / dispersions), strict=True
-        ):
-            row += np.exp(-exponent).sum(axis=0) / len(cells)
-    poisson, fitted = expected
-    if dropout is not None:
-        fitted += dropout * (1 - fitted)
+        means = fitted_cells.means(model, cells[rows]).astype(np.float64)
+        poisson += Family(POISSON_DISPERSION).zero_probability(means).sum(axis=0) / len(cells)
+        fitted += model.family.zero_probability(means).sum(axis=0) / len(cells)
 
     means = read_column(adata, "var", fit.slots.column("mean")).to_numpy()[genes]
     panel = single_panel(ax)

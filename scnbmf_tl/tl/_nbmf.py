@@ -11,33 +11,21 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from .._adata.arguments import (
-    NB_MAX_ITER,
-    NB_TOL,
-    check_choice,
-    check_integer,
-    check_n_comps,
-    check_number,
-)
-from .._adata.counts import Counts, read_counts
-from .._adata.design import (
-    as_names,
-    check_independent,
-    choose_cells,
-    encode,
-    find_terms,
-    read_gene_covariates,
-)
+from .._adata.arguments import check_choice, check_integer, check_n_comps, check_number
+from .._adata.counts import Counts
+from .._adata.design import as_names
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
-from .._adata.nb_projection import place_cells
-from .._adata.nb_results import Placed, describe_fit, nb_result
+from .._adata.nb_inputs import read_nb_input
+from .._adata.nb_projection import place_in_nb
+from .._adata.nb_results import FittedCells, describe_fit, nb_result
 from .._adata.results import check_free, name_slots, spread, write_results
 from .._adata.stream import MAX_CELLS, open_source
-from .._core.nb.descent import as_optimizer
 from .._core.nb.dispersion import METHODS, Method
-from .._core.nb.fit import Fit, Model, fit_nb
-from .._core.nb.solver import Controls
+from .._core.nb.fit import NBFit, Specification, fit_nb
+from .._core.nb.inference.optimizers import as_optimizer
+from .._core.nb.inference.solver import MAX_ITER, TOL, Controls
+from .._core.nb.model.elbo import Penalty
 from .._core.sharding import Devices, Hosts, resolve_mesh
 
 _MOST_DISPERSION = 1e6
@@ -61,8 +49,8 @@ def nbmf(
     ridge: float | None = None,
     optimizer: Any = None,
     learning_rate: float = 1.0,
-    max_iter: int = NB_MAX_ITER,
-    tol: float = NB_TOL,
+    max_iter: int = MAX_ITER,
+    tol: float = TOL,
     max_cells: int | None = MAX_CELLS,
     checkpoint: str | PathLike[str] | None = None,
     check_values: bool = True,
@@ -199,23 +187,16 @@ def nbmf(
     chosen_optimizer, mesh = as_optimizer(optimizer), resolve_mesh(device)
     source = open_source(adata, layer, use_raw=use_raw, copy=copy, hosts=Hosts.of(mesh))
     check_free(adata, slots)
-    counts = read_counts(
-        adata,
-        source,
-        mask_var=mask_var,
-        size_factor_key=size_factor_key,
-        check_values=check_values,
-        wanted=choose_cells(adata, params),
-    )
-    terms = find_terms(adata, batch_key, params["covariate_keys"], counts.cells)
-    design = encode(
-        adata, terms, read_gene_covariates(adata, params["gene_covariate_keys"], counts.genes)
-    )
-    check_independent(design.of_cells(counts.sampled), terms)
-    model = Model(
-        check_n_comps(n_comps, *counts.matrix.shape),
-        _read_dispersion(adata, dispersion, counts),
-        *(params[name] for name in ("refit_dispersion", "zero_inflated", "ridge", "l1")),
+    given = read_nb_input(adata, source, mask_var, params)
+    counts = given.counts
+    specification = Specification(
+        n_comps=check_n_comps(n_comps, *counts.matrix.shape),
+        gene_covariates=given.gene_covariates,
+        mean_counts=counts.means[counts.genes],
+        dispersion=_read_dispersion(adata, dispersion, counts),
+        refit_dispersion=params["refit_dispersion"],
+        zero_inflated=params["zero_inflated"],
+        penalty=Penalty(params["ridge"], params["l1"]),
     )
     folder = None if checkpoint is None else Path(checkpoint)
     if folder:
@@ -224,36 +205,46 @@ def nbmf(
     with progress_bar("nbmf", progress, unit=" steps") as advance:
         fit = fit_nb(
             counts.matrix,
-            counts.library_sizes[counts.sampled],
-            design.of_cells(counts.sampled),
-            model,
+            given.design.of_cells(counts.sampled),
+            specification,
             Controls(chosen_optimizer, learning_rate, max_iter, tol, advance, folder),
             seed=random_state,
             mesh=mesh,
         )
     _warn_of_outcome(fit, params)
     if len(counts.sampled) == counts.cells.sum():
-        values = spread(fit.cells, counts.cells)
+        free = spread(fit.free, counts.cells)
     else:
-        as_stored = fit.genes._replace(means=counts.means[counts.genes])
-        job = counts.cells, counts.genes, counts.library_sizes, design, as_stored
-        values = place_cells(adata, source, *job, mesh, progress, folder).cells
-    entry = describe_fit(fit, counts, terms, params)
-    per_gene = {"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)}
-    placed = Placed(values, counts.library_sizes, counts.cells)
-    return write_results(
-        adata, nb_result(slots, entry, placed, fit.genes, counts.genes, per_gene), copy=copy
+        free = place_in_nb(
+            adata,
+            source,
+            cells=counts.cells,
+            genes=counts.genes,
+            design=given.design,
+            model=fit.model,
+            mesh=mesh,
+            progress=progress,
+            checkpoints=folder,
+        ).free
+    result = nb_result(
+        slots,
+        describe_fit(fit, given, params),
+        cells=FittedCells(free, given.design, counts.cells),
+        model=fit.model,
+        genes=counts.genes,
+        per_gene={"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)},
     )
+    return write_results(adata, result, copy=copy)
 
 
-def _warn_of_outcome(fit: Fit, params: dict[str, Any]) -> None:
+def _warn_of_outcome(fit: NBFit, params: dict[str, Any]) -> None:
     if not fit.history.converged:
         warn(
             f"nbmf hadn't converged after max_iter={params['max_iter']} steps. Raise `max_iter`; "
             "`scnbmf_tl.pl.convergence` shows how far it got.",
             ConvergenceWarning,
         )
-    elif not fit.genes.loadings.any():
+    elif not fit.model.loadings.any():
         penalised = params["l1"] or params["ridge"]
         remedy = "Lower `l1` or `ridge`." if penalised else "These genes show no structure."
         warn(f"No factor improves on the intercepts alone, so all are zero. {remedy}")

@@ -12,8 +12,8 @@ from .._adata.design import encode
 from .._adata.factors import FIT_METHODS
 from .._adata.feedback import warn
 from .._adata.inputs import layer_names, read_column
-from .._adata.nb_projection import place_cells
-from .._adata.nb_results import Placed, nb_result, read_gene_side, read_terms
+from .._adata.nb_projection import place_in_nb
+from .._adata.nb_results import FittedCells, nb_result, read_gene_model, read_terms
 from .._adata.nmf_projection import project_nmf
 from .._adata.reference import Match, match_genes
 from .._adata.results import (
@@ -27,7 +27,7 @@ from .._adata.results import (
     write_results,
 )
 from .._adata.stream import Source, for_model, open_source, scan
-from .._core.nb.design import Design
+from .._core.nb.model.predictor import Design
 from .._core.sharding import Devices, Hosts, Mesh, resolve_mesh
 from ..io import read_model
 
@@ -155,8 +155,8 @@ def _project_nb(job: _Job, size_factor_key: str | None, check_values: bool, mesh
     fitted_sizes = fit.uns["params"].get("size_factor_key")
     if size_factor_key is not None and fitted_sizes is None:
         raise ValueError("The reference was fitted on library sizes. Leave `size_factor_key` out.")
-    genes, shared = read_gene_side(reference, fit, match.fitted), match.positions >= 0
-    design = encode(query, read_terms(fit), genes.gene_covariates)
+    model, shared = read_gene_model(reference, fit, match.fitted), match.positions >= 0
+    design = encode(query, read_terms(fit), np.ones(query.n_obs))
     no_sample = np.zeros(query.n_obs, bool)
     means, trend = (
         read_column(reference, "var", fit.slots.column(name)).to_numpy()
@@ -175,15 +175,24 @@ def _project_nb(job: _Job, size_factor_key: str | None, check_values: bool, mesh
     warn_of_empty(source.slot, 0, int((~found.cells).sum()))
     _warn_of_unknown(query, fit, design)
 
-    placed = place_cells(
-        query, source, found.cells, match.used, sizes, design, genes, mesh, progress
+    design = design._replace(library_sizes=sizes)
+    placed = place_in_nb(
+        query,
+        source,
+        cells=found.cells,
+        genes=match.used,
+        design=design,
+        model=model,
+        mesh=mesh,
+        progress=progress,
     )
     per_gene = {
         "mean": spread(means[match.positions[shared]], shared),
         "dispersion_trend": spread(trend[match.fitted], match.used),
     }
+    cells = FittedCells(placed.free, design, found.cells)
     result = nb_result(
-        slots, fit.uns, Placed(placed.cells, sizes, found.cells), genes, match.used, per_gene
+        slots, fit.uns, cells=cells, model=model, genes=match.used, per_gene=per_gene
     )
     return result._replace(obs={**result.obs, slots.column("misfit"): placed.misfit})
 

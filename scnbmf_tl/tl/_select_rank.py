@@ -9,34 +9,31 @@ from anndata import AnnData
 from sklearn.exceptions import ConvergenceWarning
 
 from .._adata.arguments import (
-    NB_MAX_ITER,
-    NB_TOL,
     NMF_MAX_ITER,
     NMF_TOL,
     check_choice,
     check_integer,
     check_number,
 )
-from .._adata.counts import read_counts
-from .._adata.design import as_names, check_independent, choose_cells, encode, find_terms
+from .._adata.design import as_names
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
-from .._adata.nb_held_out import held_out_deviances
+from .._adata.nb_inputs import read_nb_input
 from .._adata.nmf_inputs import read_settings, read_table
 from .._adata.results import Result, name_slots, write_results
 from .._adata.stream import MAX_CELLS, Source, cut, open_source
 from .._core.blocks import Matrix, totals
 from .._core.held_out import N_FOLDS, compare_ranks, hold_out_cells
-from .._core.nb.descent import as_optimizer
-from .._core.nb.fit import Model, fit_nb
-from .._core.nb.solver import Controls
+from .._core.nb.fit import Specification, fit_nb
+from .._core.nb.held_out import held_out_deviances
+from .._core.nb.inference.solver import MAX_ITER, TOL, Controls
 from .._core.nmf.ranks import held_out_errors
 from .._core.nmf.updates import Loss
-from .._core.sharding import Devices, Hosts, resolve_mesh
+from .._core.sharding import Devices, Hosts, Mesh, local_mesh, resolve_mesh
 
 _LEAST_HELD_OUT = 4
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "nbmf": {"max_iter": NB_MAX_ITER, "tol": NB_TOL},
+    "nbmf": {"max_iter": MAX_ITER, "tol": TOL},
     "nmf": {"max_iter": NMF_MAX_ITER, "tol": NMF_TOL, "loss": "frobenius", "scale_genes": True},
 }
 
@@ -164,35 +161,33 @@ def _nbmf_errors(
     mask_var: MaskVar,
     check_values: bool,
     params: dict[str, Any],
-    device: Devices,
+    mesh: Mesh,
     progress: bool | None,
 ) -> _Errors:
     ranks, seed = params["ranks"], params["random_state"]
-    counts = read_counts(
-        adata,
-        source,
-        mask_var=mask_var,
-        size_factor_key=params["size_factor_key"],
-        check_values=check_values,
-        wanted=choose_cells(adata, params),
-    )
-    terms = find_terms(adata, params["batch_key"], params["covariate_keys"], counts.cells)
-    design = encode(adata, terms, np.zeros((0, 0))).of_cells(counts.sampled)
-    check_independent(design, terms)
+    given = read_nb_input(adata, source, mask_var, params | {"check_values": check_values})
+    design = given.design.of_cells(given.counts.sampled)
     # The fit keeps each covariate's extremes as it keeps each level, so nothing is extrapolated.
     values = design.covariates
     levels = np.hstack([design.levels, values == values.min(axis=0), values == values.max(axis=0)])
-    held, train, test = _split(counts.matrix, levels, params)
-    design = design._replace(gene_covariates=np.zeros((train.shape[1], 0)))
-    sizes = counts.library_sizes[counts.sampled]
+    held, train, test = _split(given.counts.matrix, levels, params)
+    specification = Specification(
+        n_comps=ranks[-1],
+        gene_covariates=np.zeros((train.shape[1], 0)),
+        mean_counts=totals(train, axis=0) / train.shape[0],
+    )
+    controls = Controls(max_iter=params["max_iter"], tol=params["tol"])
     with progress_bar("select_rank", progress, unit=" ranks", total=len(ranks)) as advance:
-        controls = Controls(
-            as_optimizer(None), 1.0, params["max_iter"], params["tol"], lambda _: None
+        fit = fit_nb(train, design.of_cells(~held), specification, controls, seed=seed, mesh=mesh)
+        errors = held_out_deviances(
+            test,
+            design.of_cells(held),
+            fit.model,
+            ranks,
+            seed=seed,
+            mesh=local_mesh(mesh),
+            advance=advance,
         )
-        fitted = train, sizes[~held], design.of_cells(~held), Model(ranks[-1]), controls
-        fit = fit_nb(*fitted, seed=seed, mesh=resolve_mesh(device))
-        judged = test, sizes[held], design.of_cells(held), fit.genes, ranks
-        errors = held_out_deviances(*judged, seed=seed, device=device, advance=advance)
     return _Errors(*errors, fit.history.converged)
 
 

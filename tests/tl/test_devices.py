@@ -5,20 +5,14 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import jax
 import numpy as np
-import optax
 import pytest
-from scipy import sparse
 
 import scnbmf_tl as snb
-from scnbmf_tl._core import compiled
-from scnbmf_tl._core.device_blocks import Layout
-from scnbmf_tl._core.nb import descent, passes, programs, projection
-from scnbmf_tl._core.nb.design import Design, Rows
-from scnbmf_tl._core.nb.likelihood import Noise
-from scnbmf_tl._core.sharding import resolve_mesh
+from scnbmf_tl._core import compiled, device_blocks
 
 OPTIONS = {"batch_key": "batch", "max_cells": 251}
 NMF_OPTIONS = {"scale_genes": True, "max_cells": 251}
@@ -31,7 +25,7 @@ if int(number) > 1:
     jax.distributed.initialize(address, int(number), int(own), **options)
 import scnbmf_tl
 from scnbmf_tl._adata import stream
-from scnbmf_tl._core.nb import solver
+from scnbmf_tl._core.nb.inference import solver
 
 read, rows = stream.read_rows, []
 def read_and_record(stored, span, slot):
@@ -39,7 +33,7 @@ def read_and_record(stored, span, slot):
     return read(stored, span, slot)
 stream.read_rows = read_and_record
 if own == dies:
-    solver.revise = lambda *_, **__: os._exit(1)
+    solver.take_round = lambda *_, **__: os._exit(1)
 adata = anndata.read_h5ad(f"{{folder}}/counts.h5ad", backed="r")
 scnbmf_tl.tl.nbmf(adata, 4, device=jax.devices(), **{OPTIONS})
 found = dict(factors=adata.obsm["X_nbmf"], rows=rows, devices=jax.device_count())
@@ -101,41 +95,26 @@ def test_a_device_cannot_be_listed_twice(counts):
         snb.tl.nbmf(counts, 4, device=["cpu", "cpu"])
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_every_kernel_lowers_for_accelerators_in_full_float32(platform, monkeypatch):
-    texts = {}
+def test_every_kernel_lowers_for_accelerators_in_full_float32(monkeypatch):
+    compile_on_cpu, programs = compiled._compile, {}
 
-    def lower(function, mesh, fixed, *examples):
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), examples)
-        exporter = jax.export.export(
-            jax.jit(lambda *a: jax.tree.leaves(function(*fixed, *a))), platforms=[platform]
+    def record(function, static, structure, kinds):
+        shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype, _ in kinds]
+        programs[function] = (
+            lambda *leaves: jax.tree.leaves(function(*static, *structure.unflatten(leaves))),
+            shapes,
         )
-        texts[function] = exporter(*shapes).mlir_module()
-        return lambda: None
+        return compile_on_cpu(function, static, structure, kinds)
 
-    monkeypatch.setattr(programs, "compile_for", lower)
-    mesh, fractions = resolve_mesh("cpu"), sparse.csr_array(np.eye(8, 5, dtype=np.float32) / 2)
-    design = Design(np.zeros((8, 1)), np.zeros((8, 1), int), np.zeros(1, int), np.zeros((5, 0)))
-    data = passes.deal(mesh, Layout(8, 2, 4), fractions, np.zeros(8), design.levels)
-    started = programs.compile_programs(
-        mesh, data, Rows.of(3, design), 5, optax.adam(1.0), lasso=True, zero_inflated=True
-    )
-    for waits_for_its_lowering in started:
-        waits_for_its_lowering()
-    floats = compiled.floats
-    frozen = projection.Frozen(
-        floats(3, 5),
-        floats(4, 5),
-        Noise(floats(5), floats(5)),
-        floats(3),
-        floats(3, 5),
-        floats(3, 3),
-    )
-    lower(projection.project_blocks, mesh, (mesh,), data, floats(2, 4, 2), frozen)
-
-    for function in (passes.assess, descent.descend, projection.project_blocks):
-        lines = texts[function].splitlines()
-        products = [line for line in lines if "stablehlo.dot_general" in line]
-        assert products
-        assert all("HIGHEST, HIGHEST" in line for line in products)
+    monkeypatch.setattr(compiled, "_compile", record)
+    monkeypatch.setattr(device_blocks, "is_cpu", lambda _: False)
+    adata = snb.datasets.simulate(300, 200, n_comps=4, mean_count=3.0, n_batches=2)
+    options = {"covariate_keys": "batch", "l1": 1, "zero_inflated": True, "max_cells": 200}
+    snb.tl.nbmf(adata, 4, device="cpu", **options)
+    names = {function.__name__ for function in programs}
+    assert names >= {"_expand", "_cell_step", "_step", "_assess_block", "_place_block"}
+    for platform, (function, shapes) in product(["cuda", "tpu"], programs.values()):
+        exported = jax.export.export(jax.jit(function), platforms=[platform])(*shapes)
+        lines = exported.mlir_module().splitlines()
+        assert all("HIGHEST, HIGHEST" in line for line in lines if "stablehlo.dot_general" in line)
         assert not any("xf64>" in line or "_callback" in line for line in lines)

@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 import scnbmf_tl as snb
-from scnbmf_tl._core.nb import alignment
+from scnbmf_tl._core.nb.embedding import alignment
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from nb_reference import dense, log_means
 from scipy import sparse
 
 import scnbmf_tl as snb
-from scnbmf_tl._core.nb import solver
+from scnbmf_tl._core.nb.inference import solver
 
 
 def slots(adata):
@@ -172,7 +172,7 @@ def test_an_interrupted_fit_and_a_copy_leave_adata_unchanged(counts, monkeypatch
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(solver, "next_objective", interrupt)
+    monkeypatch.setattr(solver, "take_round", interrupt)
     with pytest.raises(KeyboardInterrupt):
         snb.tl.nbmf(counts, 4)
     assert slots(counts) == before

@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 import scnbmf_tl as snb
 from scnbmf_tl._adata import stream
 from scnbmf_tl._core import compiled, memory
-from scnbmf_tl._core.nb import projection, solver
+from scnbmf_tl._core.nb.inference import projection, solver
 
 
 @pytest.fixture(autouse=True)
@@ -110,8 +110,8 @@ def test_a_small_batch_is_in_the_sample_and_blocks_share_one_program(counts, on_
     before = compiled._compile.cache_info().misses
     snb.tl.nbmf(stored, 4, batch_key="batch", max_cells=200)
     assert (
-        compiled._compile.cache_info().misses - before <= 5
-    )  # the fit's three, and two count types
+        compiled._compile.cache_info().misses - before <= 7
+    )  # the fit's five, and two heights of block
     assert 200 <= stored.uns["nbmf"]["n_fitted_cells"] <= 203
     assert (
         np.abs(np.log(snb.get.expression(stored) / snb.get.expression(whole))).mean(axis=None)
@@ -126,7 +126,7 @@ def test_a_job_that_cannot_fit_says_so(counts, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "calls"), [(solver, "next_objective", 2), (projection, "compile_for", 3)]
+    ("module", "name", "calls"), [(solver, "take_round", 2), (projection, "lay_out", 3)]
 )
 def test_a_killed_fit_resumes_to_the_same_result(
     counts, tmp_path, monkeypatch, module, name, calls

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from scnbmf_tl._core.nb.alignment import align
+from scnbmf_tl._core.nb.embedding.alignment import align
 
 
 def two_types(n_cells=2000):

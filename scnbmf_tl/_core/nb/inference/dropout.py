@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from ..blocks import totals
-from .dispersion import MIN_DISPERSION
-from .likelihood import Noise, Terms
+from ...blocks import totals
+from ..dispersion import MIN_DISPERSION
+from ..model.family import POISSON_DISPERSION, DropoutTerms, Family
 
 _BOUNDS = 1e-4, 0.95
 _LONGEST_STEP = 0.15
@@ -14,25 +14,26 @@ _LEAST_SPREAD = 1e-3
 _LEAST_OWN_SHARE = 0.02
 
 
-def first_dropout(counts: sparse.csr_array, dispersions: np.ndarray, *, refit: bool) -> Noise:
+def first_dropout(counts: sparse.csr_array, dispersions: np.ndarray, *, refit: bool) -> Family:
     """Guess that the most widely detected genes' zeros, beyond a Poisson's, are mostly dropout.
 
     From too low a guess the dispersions grow to explain the zeros, and leave that state slowly.
     Where all means are low the counts can hardly correct a guess, so it is then close to none.
     """
     zeros = 1 - np.bincount(counts.indices, minlength=counts.shape[1]) / counts.shape[0]
-    poisson = np.exp(-totals(counts, axis=0) / counts.shape[0])
+    poisson = Family(POISSON_DISPERSION).zero_probability(totals(counts, axis=0) / counts.shape[0])
     excess = np.quantile(zeros, 0.02) - np.quantile(poisson, 0.02)
     dropout = np.clip(0.8 * np.minimum(zeros, excess), _BOUNDS[0], 0.5)
     if refit:
         # At high means the first estimate has taken about this much of the dropout for dispersion.
         dispersions = np.maximum(dispersions / (1 + 8 * dropout), MIN_DISPERSION)
-    return Noise(dispersions, dropout)
+    return Family(dispersions, dropout)
 
 
 def refit_dropout(
     dropout: np.ndarray,
-    terms: Terms,
+    terms: DropoutTerms,
+    *,
     mean_information: np.ndarray,
     dispersion_score: np.ndarray,
     dispersion_information: np.ndarray,
@@ -43,12 +44,12 @@ def refit_dropout(
     A rare gene's zeros are as well explained by a lower mean or a larger dispersion. Only the
     information that those two leave over is counted, so such a gene takes the regression's rate.
     """
-    with_dispersion = terms.dropout_with_dispersion / np.maximum(dispersion_information, 1e-9)
-    shared = terms.dropout_with_mean**2 / mean_information
-    shared += with_dispersion * terms.dropout_with_dispersion
-    total = terms.dropout_information + 1e-9
+    with_dispersion = terms.information_with_dispersion / np.maximum(dispersion_information, 1e-9)
+    shared = terms.information_with_mean**2 / mean_information
+    shared += with_dispersion * terms.information_with_dispersion
+    total = terms.information + 1e-9
     information = np.maximum(total - shared, _LEAST_OWN_SHARE * total)
-    own = dropout + (terms.dropout_score - with_dispersion * dispersion_score) / information
+    own = dropout + (terms.score - with_dispersion * dispersion_score) / information
 
     predictors = np.column_stack([np.ones(len(own)), gene_covariates])
     between = 0.0

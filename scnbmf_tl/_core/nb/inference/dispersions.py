@@ -8,11 +8,9 @@ from numpy.polynomial import polynomial
 from scipy import sparse
 from scipy.interpolate import make_interp_spline
 
-from .. import likelihood
-from .estimate import Method
-from .levels import sum_over_counts
-from .moments import MAX_DISPERSION, MIN_DISPERSION
-from .smoothing import local_fit
+from ..dispersion import MAX_DISPERSION, MIN_DISPERSION, Method, local_fit
+from ..dispersion.levels import sum_over_counts
+from ..model.family import saturated_log_likelihood
 
 # Of log dispersions about their trend.
 _PRIOR_VARIANCE = 0.25
@@ -22,7 +20,7 @@ _GRID_STEP = 0.8
 _SPLINE_DEGREE = 5
 
 
-class Saturated(NamedTuple):
+class SaturatedSpline(NamedTuple):
     """Each gene's saturated log-likelihood, as a spline in the log dispersion."""
 
     grid: np.ndarray
@@ -36,16 +34,16 @@ class Saturated(NamedTuple):
         return polynomial.polyval(logs - self.grid[left], own, tensor=False)
 
 
-def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> Saturated:
+def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> SaturatedSpline:
     """Cover these dispersions, and all that a re-estimate can reach."""
     low, high = np.log(
         [min(dispersions.min(), MIN_DISPERSION), max(dispersions.max(), MAX_DISPERSION)]
     )
     grid = np.arange(low - _GRID_STEP, high + 2 * _GRID_STEP, _GRID_STEP)
-    table = sum_over_counts(counts, lambda values: likelihood.saturated(values, np.exp(grid)))
+    table = sum_over_counts(counts, lambda values: saturated_log_likelihood(values, np.exp(grid)))
     spline = make_interp_spline(grid, np.eye(len(grid)), _SPLINE_DEGREE)
     taylor = [spline(grid, power) / factorial(power) for power in range(_SPLINE_DEGREE + 1)]
-    return Saturated(grid, np.tensordot(table, np.transpose(taylor), axes=1))
+    return SaturatedSpline(grid, np.tensordot(table, np.transpose(taylor), axes=1))
 
 
 def refit_dispersions(

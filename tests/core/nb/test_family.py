@@ -2,26 +2,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from scnbmf_tl._core import device_blocks
-from scnbmf_tl._core.device_blocks import Layout, Scattered, pack_counts
-from scnbmf_tl._core.nb import likelihood, passes
-from scnbmf_tl._core.nb.dispersion.refit import tabulate_saturated
-from scnbmf_tl._core.sharding import resolve_mesh
+from scnbmf_tl._core.nb.inference.dispersions import tabulate_saturated
+from scnbmf_tl._core.nb.model import family
+from scnbmf_tl._core.nb.model.family import Family
 
 
-def terms(counts, means, dispersions, dropout=None):
-    return likelihood.assess(counts, means, likelihood.Noise(dispersions, dropout))[1]
+def terms(counts, means, dispersions):
+    return Family(dispersions).likelihood_terms(counts, means)
 
 
 def log_likelihood(counts, means, dispersions, dtype):
     with jax.enable_x64(dtype == np.float64):
         lost = terms(*(jnp.asarray(x, dtype) for x in (counts, means, dispersions)))
-        best = likelihood.saturated(np.maximum(counts, 1e-9), dispersions) * (counts > 0)
-        return best - np.asarray(lost.misfit, np.float64)
+        best = family.saturated_log_likelihood(np.maximum(counts, 1e-9), dispersions) * (counts > 0)
+        return best - np.asarray(lost.half_deviance, np.float64)
 
 
 def draw(seed, mean, dispersion):
@@ -44,13 +40,13 @@ def test_log_likelihood_matches_scipy(mean, dispersion):
 @pytest.mark.parametrize("mean", [0.01, 10, 1e7])
 def test_the_smallest_dispersion_is_poisson_even_in_float32(mean):
     counts, means = draw(1, mean, 1e-14)
-    found = log_likelihood(counts, means, likelihood.POISSON_DISPERSION, np.float32)
+    found = log_likelihood(counts, means, family.POISSON_DISPERSION, np.float32)
     np.testing.assert_allclose(found, stats.poisson.logpmf(counts, means), atol=5e-3)
 
 
 def test_log1p_keeps_its_digits_when_compiled():
     x = np.array([0, *np.geomspace(1e-30, 1e30, 5000), np.inf, np.nan], np.float32)
-    np.testing.assert_allclose(jax.jit(likelihood.log1p)(x), np.log1p(x.astype(float)), rtol=4e-7)
+    np.testing.assert_allclose(jax.jit(family.log1p)(x), np.log1p(x.astype(float)), rtol=4e-7)
 
 
 def test_counts_far_from_their_means_keep_their_digits():
@@ -75,38 +71,25 @@ def test_dispersion_derivatives_match_autodiff():
         slope = jax.grad(lambda log: textbook(counts, np.log(3.0), log))
         expected = slope(np.log(0.7)), jax.grad(slope)(np.log(0.7))
         found = (
-            saturated(dispersion, 1)[0] - lost.slope.sum(),
-            saturated(dispersion, 2)[0] + (lost.slope + lost.bend).sum(),
+            saturated(dispersion, 1)[0] - lost.dispersion_gradient.sum(),
+            saturated(dispersion, 2)[0] - lost.dispersion_hessian.sum(),
         )
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=2e-3)
 
 
-@pytest.mark.parametrize("scattered", [False, True])
-def test_blocked_gradient_matches_autodiff(scattered, monkeypatch):
-    rng = np.random.default_rng(0)
-    counts = rng.poisson(1.5, (23, 11))
-    cells, genes = rng.normal(0, 0.5, (23, 3)), rng.normal(0, 0.5, (3, 11))
-    offsets, dispersions = rng.normal(size=23), rng.lognormal(size=11)
-    layout, cpu = Layout(n_cells=23, n_blocks=4, n_rows=7), resolve_mesh("cpu")
-    if scattered:
-        monkeypatch.setattr(device_blocks, "_fits_dense", lambda *_: False)
-    with jax.enable_x64(True), jax.default_device("cpu"):
-        blocks = pack_counts(sparse.csr_array(counts, dtype=np.float32), layout, cpu)
-        assert isinstance(blocks, Scattered) == scattered
-        data = passes.Data(blocks, layout.stack(offsets[:, None], passes.PADDING_OFFSET), None)
-        found = passes.gradient(
-            cpu, data, passes.Sides(layout.stack(cells), genes), likelihood.Noise(dispersions)
-        )
-        expected = jax.grad(
-            lambda u, v: -textbook(counts, offsets[:, None] + u @ v, np.log(dispersions)), (0, 1)
-        )(cells, genes)
-    np.testing.assert_allclose(layout.unstack(found.cells), expected[0], rtol=1e-9)
-    np.testing.assert_allclose(found.genes, expected[1], rtol=1e-9)
+@pytest.mark.parametrize("dropout", [None, 0.3])
+def test_moments_zeros_and_score_follow_from_the_mass_function(dropout):
+    counts, model = np.arange(400.0), Family(0.6, dropout)
 
+    def mass(mean):
+        plain = stats.nbinom.pmf(counts, 1 / 0.6, 1 / (1 + 0.6 * mean))
+        return (1 - (dropout or 0)) * plain + (dropout or 0) * (counts == 0)
 
-@given(st.integers(1, 5000), st.integers(1, 200_000))
-def test_a_layout_holds_every_cell_once(n_cells, n_genes):
-    layout = device_blocks.plan_layout(n_cells, n_genes, resolve_mesh(None))
-    cells = np.arange(n_cells)
-    np.testing.assert_array_equal(layout.unstack(layout.stack(cells)), cells)
-    assert layout.n_blocks * layout.n_rows <= 1.07 * n_cells + 2 * layout.n_blocks
+    expectation = mass(4) @ counts
+    assert model.expectation(4.0) == pytest.approx(expectation)
+    assert model.variance(4.0) == pytest.approx(mass(4) @ (counts - expectation) ** 2)
+    assert model.zero_probability(4.0) == pytest.approx(mass(4)[0])
+    numeric = np.log(mass(4 * np.exp(1e-6)) / mass(4 * np.exp(-1e-6))) / 2e-6
+    np.testing.assert_allclose(model.score(counts, 4.0), numeric, atol=1e-5)
+    if dropout is None:
+        assert model.information(4.0) == pytest.approx(mass(4) @ numeric**2)

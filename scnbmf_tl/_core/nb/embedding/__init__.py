@@ -1,0 +1,1 @@
+"""What users see of a fitted model. Nothing here changes the fitted means."""

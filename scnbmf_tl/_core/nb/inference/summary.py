@@ -1,0 +1,93 @@
+"""Reading a model out of the solver's last estimate, and measuring what each factor explains."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..model.parameters import CellPrior, GeneModel, separate_variances
+from .assessment import Assessment, assess
+from .state import Estimate, Job
+from .steps import freeze_objective
+
+
+class Quality(NamedTuple):
+    """How well a fit describes the counts."""
+
+    log_likelihood: float
+    deviance: float
+    null_deviance: float  # with intercepts alone, under the same family
+    shares: np.ndarray  # of the null deviance, for each factor
+
+
+def read_out(job: Job, last: Assessment, mean_counts: np.ndarray) -> tuple[np.ndarray, GeneModel]:
+    """Return the cells' free values, and the model."""
+    estimate, terms = last.estimate, last.estimate.priors.terms
+    gene_side, n_free = estimate.gene_side, terms.intercept
+    loading_variances, covariance = separate_variances(
+        estimate.gene_variances[terms.factors].T * (job.penalty.ridge is None), n_free
+    )
+    ridge = freeze_objective(job, estimate, last)[0][:n_free]
+    model = GeneModel(
+        loadings=gene_side[terms.factors].T,
+        gene_covariates=gene_side[terms.gene_covariates].T,
+        intercepts=gene_side[terms.intercept],
+        coefficients=gene_side[terms.covariates.start :].T,
+        loading_variances=loading_variances,
+        mean_counts=mean_counts,
+        family=estimate.family,
+        prior=CellPrior(np.zeros(n_free), np.diag(ridge), covariance),
+    )
+    return job.blocks.join(estimate.cell_side)[:, :n_free].astype(np.float64), model
+
+
+def explain_deviance(
+    job: Job, estimate: Estimate, free: np.ndarray, model: GeneModel, *, null_rates: np.ndarray
+) -> tuple[np.ndarray, GeneModel, Quality]:
+    """Order the factors by the deviance that they explain. If none helps, all become zero."""
+
+    def assess_at(free: np.ndarray, model: GeneModel) -> Assessment:
+        cell_side = job.blocks.split(np.hstack([free, job.design.fixed_columns()]))
+        gene_side = np.vstack([model.free_rows(), model.fixed_rows()[:-1]])
+        return assess(job, estimate._replace(cell_side=cell_side, gene_side=gene_side))
+
+    null_model = model._replace(
+        loadings=0 * model.loadings,
+        intercepts=np.log(null_rates),
+        coefficients=0 * model.coefficients,
+        prior=model.prior._replace(mean=0 * model.prior.mean),
+    )
+    final, null = assess_at(free, model), assess_at(0 * free, null_model)
+    if not final.log_likelihood > null.log_likelihood:
+        final, free, model = null, 0 * free, null_model
+    shares = _shares(final, null, _shrinkage(free, model))
+    order = np.argsort(-shares, kind="stable")
+    free[:, : model.n_comps] = free[:, order]
+    model = model.in_axes(np.zeros(model.n_comps), np.eye(model.n_comps)[:, order])
+    deviance, null_deviance = (
+        2 * max(float(fit.likelihood.half_deviance.sum()), 0) for fit in (final, null)
+    )
+    return free, model, Quality(final.log_likelihood, deviance, null_deviance, shares[order])
+
+
+def _shrinkage(free: np.ndarray, model: GeneModel) -> np.ndarray:
+    """Return Σ factor x ridge x factor. At the optimum that is also Σ factor x its score."""
+    penalties = ((free - model.prior.mean) @ model.average_ridge() * free).sum(axis=0)
+    return np.maximum(penalties[: model.n_comps], 0)
+
+
+def _shares(final: Assessment, null: Assessment, shrinkage: np.ndarray) -> np.ndarray:
+    """Return each factor's share of the null deviance.
+
+    Deviance doesn't add up over terms. What removing a factor would lose is, to first order, its
+    `shrinkage`. The rest of each gene's gain is split among all terms by their Wald statistics.
+    """
+    terms, null_total = final.estimate.priors.terms, null.likelihood.half_deviance.sum()
+    gains = null.likelihood.half_deviance - final.likelihood.half_deviance
+    wald = final.sums.weighted_squares * final.estimate.gene_side**2
+    wald[terms.intercept] = 0  # it is in the null model
+    parts = wald @ (np.maximum(gains, 0) / np.maximum(wald.sum(axis=0), 1e-100))
+    if not parts.any():
+        return parts[terms.factors]
+    parts *= max(gains.sum() - shrinkage.sum(), 0) / parts.sum()
+    parts[terms.factors] += shrinkage
+    return (parts / parts.sum())[terms.factors] * min(gains.sum() / null_total, 1)

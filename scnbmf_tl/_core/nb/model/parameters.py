@@ -1,0 +1,98 @@
+"""A fitted model: all that is needed to rebuild a cell's means, or to place a new cell."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from .family import Family
+from .predictor import Design, log_means
+
+
+class CellPrior(NamedTuple):
+    """The Gaussian prior on a cell's free values: its factors, then its gene covariates' terms.
+
+    Uncertain loadings shrink a cell too. Gene g's have the covariance `loading_variances[g]` x
+    `loading_covariance`, and add its information times that to the `precision`.
+    """
+
+    mean: np.ndarray
+    precision: np.ndarray
+    loading_covariance: np.ndarray
+
+    def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "CellPrior":
+        """Return the same prior for the factors `(factors - origin) @ axes`."""
+        n_others = len(self.mean) - len(origin)
+        change = linalg.block_diag(axes, np.eye(n_others))
+        inverse = np.linalg.inv(change)
+        return CellPrior(
+            mean=(self.mean - np.pad(origin, (0, n_others))) @ change,
+            precision=inverse @ self.precision @ inverse.T,
+            loading_covariance=inverse @ self.loading_covariance @ inverse.T,
+        )
+
+
+class GeneModel(NamedTuple):
+    """The genes' parameters, each with genes first, and the prior on cells."""
+
+    loadings: np.ndarray
+    gene_covariates: np.ndarray
+    intercepts: np.ndarray
+    coefficients: np.ndarray  # of the covariates, then of the levels
+    loading_variances: np.ndarray
+    mean_counts: np.ndarray  # over cells; they only guide the search for a cell's factors
+    family: Family
+    prior: CellPrior
+
+    @property
+    def n_comps(self) -> int:
+        """The number of factors."""
+        return self.loadings.shape[1]
+
+    def free_rows(self) -> np.ndarray:
+        """Return the genes' side of the terms in which a cell's side is free."""
+        return np.vstack([self.loadings.T, self.gene_covariates.T])
+
+    def fixed_rows(self) -> np.ndarray:
+        """Return the genes' side of the other terms. The last is the average level's: zero."""
+        return np.vstack([self.intercepts, self.coefficients.T, np.zeros_like(self.intercepts)])
+
+    def means(self, free: np.ndarray, design: Design) -> np.ndarray:
+        """Return μ as cells x genes, from the cells' free values."""
+        logs = log_means(
+            offsets=np.log(design.library_sizes[:, None], dtype=np.float32),
+            cell_side=np.hstack([free, design.fixed_columns()], dtype=np.float32),
+            gene_side=np.vstack([self.free_rows(), self.fixed_rows()], dtype=np.float32),
+            levels=design.levels,
+        )
+        return np.exp(logs, out=logs)
+
+    def average_ridge(self) -> np.ndarray:
+        """Return the ridge, as a matrix, on the free values of a cell with the mean counts."""
+        uncertainty = self.family.information(self.mean_counts) @ self.loading_variances
+        return self.prior.precision + uncertainty * self.prior.loading_covariance
+
+    def of_genes(self, genes: np.ndarray) -> "GeneModel":
+        """Return the model of some genes."""
+        family = Family(*(None if values is None else values[genes] for values in self.family))
+        arrays = {
+            name: values[genes]
+            for name, values in self._asdict().items()
+            if isinstance(values, np.ndarray)
+        }
+        return self._replace(family=family, **arrays)
+
+    def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "GeneModel":
+        """Return the same model for the factors `(factors - origin) @ axes`."""
+        return self._replace(
+            loadings=np.linalg.solve(axes, self.loadings.T).T,
+            intercepts=self.intercepts + self.loadings @ origin,
+            prior=self.prior.in_axes(origin, axes),
+        )
+
+
+def separate_variances(variances: np.ndarray, n_free: int) -> tuple[np.ndarray, np.ndarray]:
+    """Write genes x factors loading variances as a number for each gene times one covariance."""
+    by_factor = variances.mean(axis=0)
+    relative = np.divide(variances, by_factor, out=np.zeros_like(variances), where=by_factor > 0)
+    return relative.mean(axis=1), np.diag(np.pad(by_factor, (0, n_free - len(by_factor))))
