@@ -169,7 +169,7 @@ def test_an_interrupted_fit_and_a_copy_leave_adata_unchanged(counts, monkeypatch
     before = slots(counts)
     assert "X_nbmf" in snb.tl.nbmf(counts, 4, copy=True).obsm
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(solver, "take_round", interrupt)
