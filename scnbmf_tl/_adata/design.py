@@ -88,7 +88,7 @@ def find_terms(
             centre, scale = values[cells].mean(), _spread(values[cells], f"adata.obs[{name!r}]")
             continuous.append((name, "", True, centre, scale, np.abs(values - centre).max()))
             continue
-        labels = sorted({_label(value) for value in column[cells].unique()})
+        labels = sorted({level_name(value) for value in column[cells].unique()})
         if len(labels) > min(_MOST_LEVELS, max(cells.sum() - 1, 1)):
             raise ValueError(
                 f"adata.obs[{name!r}] has {len(labels):,} categories for {cells.sum():,} cells, "
@@ -138,7 +138,9 @@ def encode(
             rows = np.flatnonzero(categories == index)
             known = dict(zip(levels["level"].iloc[rows], rows, strict=True))
             own, values = pd.factorize(read_complete(adata, "obs", name, used)[cells])
-            codes[cells, index] = np.array([known.get(_label(value), -1) for value in values])[own]
+            codes[cells, index] = np.array([known.get(level_name(value), -1) for value in values])[
+                own
+            ]
     return Design(library_sizes, covariates, codes, categories)
 
 
@@ -206,7 +208,7 @@ def _spread(values: np.ndarray, slot: str) -> float:
     return float(values.std())
 
 
-def _label(value: object) -> str:
+def level_name(value: object) -> str:
     """Spell a level, so that the codes 1, 1.0 and "1" are the same batch."""
     if not isinstance(value, float | np.floating):
         return str(value)

@@ -10,7 +10,7 @@ from scipy import sparse
 from .._core.blocks import as_sparse, evenly_spaced, totals
 from .._core.groups import nonzero_slices
 from .._core.memory import check_memory
-from .design import _label, is_continuous
+from .design import is_continuous, level_name
 from .feedback import warn
 from .inputs import read_column
 from .stream import Source
@@ -88,7 +88,7 @@ def assign_cells(adata: AnnData, keys: Keys, *, has_reference: bool) -> Pseudobu
 def as_categories(values: pd.Series | pd.Index | list[Any]) -> pd.Categorical:
     """Spell values as text, keeping their order. A whole number is "1", even if stored as 1.0."""
     codes, levels = pd.factorize(pd.Series(values), sort=True)
-    spelt, labels = pd.factorize(np.array([_label(level) for level in levels], object))
+    spelt, labels = pd.factorize(np.array([level_name(level) for level in levels], object))
     # Newer pandas would choose a type of string that anndata doesn't write by default.
     categories = pd.Index(labels, dtype=object)
     return pd.Categorical.from_codes(np.append(spelt, -1)[codes], categories)

@@ -9,7 +9,7 @@ from scipy import sparse
 from ...groups import group_rows
 from .likelihood import maximise, profile_likelihoods
 from .moments import MIN_DISPERSION
-from .nodes import Table, place_nodes, tabulate
+from .nodes import NodeCounts, place_nodes, tabulate
 from .quasi import fit_quasi, quasi_to_dispersion
 from .shrinkage import moment_prior_df, squeeze_variances
 from .trend import TREND_GENES, fit_trend
@@ -73,7 +73,9 @@ def estimate_dispersion(
     return Dispersions(values, trend, common, float(prior_df), means, fit.abundance)
 
 
-def _curves(counts: sparse.csr_array, tables: Sequence[Table], genes: np.ndarray) -> np.ndarray:
+def _curves(
+    counts: sparse.csr_array, tables: Sequence[NodeCounts], genes: np.ndarray
+) -> np.ndarray:
     # Copying out the columns pays only if it leaves most of them behind.
     if 2 * len(genes) > counts.shape[1]:
         return profile_likelihoods(counts, tables)[genes]

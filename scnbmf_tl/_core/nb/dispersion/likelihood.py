@@ -9,12 +9,12 @@ from scipy.special import gammaln
 
 from ..model.family import Family
 from .levels import sum_over_counts
-from .nodes import Table, fit_rates
+from .nodes import NodeCounts, fit_rates
 
 GRID = 0.1 * 2.0 ** np.arange(-10, 11)
 
 
-def profile_likelihoods(counts: sparse.csr_array, tables: Sequence[Table]) -> np.ndarray:
+def profile_likelihoods(counts: sparse.csr_array, tables: Sequence[NodeCounts]) -> np.ndarray:
     """Return each gene's adjusted log-likelihood along `GRID`, up to a constant per gene."""
     curves = sum_over_counts(counts, _gamma_terms)
     for table in tables:

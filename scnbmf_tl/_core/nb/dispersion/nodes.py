@@ -29,7 +29,7 @@ class Nodes(NamedTuple):
     weights: np.ndarray  # members x nodes; each row sums to 1, and entries may be negative
 
 
-class Table(NamedTuple):
+class NodeCounts(NamedTuple):
     """One group's counts at its nodes, for the genes that it expresses."""
 
     nodes: Nodes
@@ -37,7 +37,7 @@ class Table(NamedTuple):
     genes: np.ndarray  # the columns of the matrix that `counts` covers
     counts: np.ndarray  # nodes x genes
 
-    def select(self, genes: np.ndarray) -> "Table":
+    def select(self, genes: np.ndarray) -> "NodeCounts":
         """Return the table of `matrix[:, genes]`, for sorted `genes`."""
         _, here, there = np.intersect1d(self.genes, genes, assume_unique=True, return_indices=True)
         return self._replace(genes=there, counts=self.counts.take(here, axis=1))
@@ -73,11 +73,11 @@ def condense(
     return sums.T
 
 
-def tabulate(counts: sparse.csr_array, nodes: Nodes) -> Table:
+def tabulate(counts: sparse.csr_array, nodes: Nodes) -> NodeCounts:
     """Condense a group's counts."""
     sums = condense(counts, nodes)
     genes = np.flatnonzero(sums.sum(axis=0) > 0)
-    return Table(nodes, nodes.weights.sum(axis=0)[:, None], genes, sums.take(genes, axis=1))
+    return NodeCounts(nodes, nodes.weights.sum(axis=0)[:, None], genes, sums.take(genes, axis=1))
 
 
 def log_likelihood_kernel(
@@ -93,7 +93,7 @@ def log_likelihood_kernel(
 
 
 def fit_rates(
-    table: Table, dispersion: np.ndarray | float, start: np.ndarray | None = None
+    table: NodeCounts, dispersion: np.ndarray | float, start: np.ndarray | None = None
 ) -> np.ndarray:
     """Return each gene's maximum-likelihood mean per unit of library size.
 

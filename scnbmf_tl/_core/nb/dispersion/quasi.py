@@ -9,7 +9,7 @@ from scipy import sparse
 from ...blocks import row_slices
 from ..model.family import Family
 from .moments import MIN_DISPERSION, deviance_moments
-from .nodes import Table, condense, fit_rates, log_likelihood_kernel
+from .nodes import NodeCounts, condense, fit_rates, log_likelihood_kernel
 
 # Temporaries this small are reused by the allocator; larger ones are paged in afresh each time.
 _VALUES_PER_PIECE = 2**13
@@ -24,7 +24,7 @@ class QuasiFit(NamedTuple):
 
 
 def fit_quasi(
-    counts: sparse.csr_array, tables: Sequence[Table], trend: np.ndarray, *, adjusted: bool
+    counts: sparse.csr_array, tables: Sequence[NodeCounts], trend: np.ndarray, *, adjusted: bool
 ) -> QuasiFit:
     """Divide each gene's deviance at the `trend` dispersion by its residual df.
 

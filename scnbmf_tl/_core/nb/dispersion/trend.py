@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .likelihood import maximise
-from .nodes import Table, fit_rates
+from .nodes import NodeCounts, fit_rates
 from .smoothing import local_fit
 
 TREND_GENES = 2000
@@ -30,7 +30,7 @@ class Trend(NamedTuple):
 
 
 def fit_trend(
-    pooled: Table,
+    pooled: NodeCounts,
     n_genes: int,
     curves_of: Callable[[np.ndarray], np.ndarray],
     most_genes: int,
@@ -55,7 +55,7 @@ def fit_trend(
     return Trend(values, common, abundance, totals, informative, curves, anchors, shared)
 
 
-def _abundance(pooled: Table, n_genes: int, dispersion: float) -> np.ndarray:
+def _abundance(pooled: NodeCounts, n_genes: int, dispersion: float) -> np.ndarray:
     """Return log2 of each gene's fitted rate after adding a prior count in proportion to depth."""
     counts = np.tile(_PRIOR_COUNT * pooled.cells * pooled.nodes.library_sizes, n_genes)
     counts[:, pooled.genes] += pooled.counts
