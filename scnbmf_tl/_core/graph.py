@@ -14,8 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 _N_NEIGHBORS = 14  # scanpy's 15 count the cell itself
 _MOST_EXACT_CELLS = 15_000
 _CELLS_PER_REGION, _N_SEARCHED_REGIONS = 400, 10
-_MOST_LAID_OUT_CELLS, _FEWEST_OF_A_CLUSTER = 10_000, 100
-_N_STEPS, _N_REPELLING = 500, 5
+_N_STEPS, _N_DRAWN_NEIGHBORS, _N_REPELLING = 500, 32, 5
 
 
 def neighbor_graph(points: np.ndarray, seed: int) -> sparse.csr_matrix:
@@ -76,33 +75,12 @@ def leiden(graph: sparse.csr_matrix, resolution: float, seed: int) -> np.ndarray
     return np.argsort(by_size)[found.membership]
 
 
-def umap(
-    points: np.ndarray, graph: sparse.csr_matrix, clusters: np.ndarray, seed: int
-) -> np.ndarray:
-    """Map every point. Of many, a sample is laid out, and the rest go among their neighbours."""
-    rng = np.random.default_rng(seed)
-    if len(points) <= _MOST_LAID_OUT_CELLS:
-        return _lay_out(points, graph, rng)
-    # Small clusters are sampled more fully, so that each keeps a place of its own.
-    least_share = _FEWEST_OF_A_CLUSTER / np.bincount(clusters)[clusters]
-    is_sampled = rng.random(len(points)) < least_share.clip(_MOST_LAID_OUT_CELLS / len(points))
-    places = np.empty((len(points), 2), dtype=np.float32)
-    sample = points[is_sampled]
-    places[is_sampled] = _lay_out(sample, neighbor_graph(sample, seed), rng)
-    for members in _rows_with(clusters[:, None], np.unique(clusters)):
-        placed, others = members[is_sampled[members]], members[~is_sampled[members]]
-        if len(others):
-            nearest = _search(points[placed], 4).kneighbors(points[others], return_distance=False)
-            places[others] = np.median(places[placed[nearest]], axis=1)
-    return places
-
-
-def _lay_out(points: np.ndarray, graph: sparse.csr_matrix, rng: np.random.Generator) -> np.ndarray:
+def umap(points: np.ndarray, graph: sparse.csr_matrix, seed: int) -> np.ndarray:
     """Descend UMAP's cross-entropy, with the similarity 1 / (1 + d²), from the leading two axes.
 
     In each step every point is drawn to one neighbour, and pushed from a few random points.
     """
-    n_points = len(points)
+    n_points, rng = len(points), np.random.default_rng(seed)
     centred = np.pad(points - points.mean(axis=0), ((0, 0), (0, 1)))  # there may be only one axis
     start = (centred @ np.linalg.eigh(centred.T @ centred)[1][:, -2:]).T[::-1]
     start = 3 * start / (start[0].std() or 1) + rng.normal(0, 1e-3, start.shape)
@@ -111,8 +89,8 @@ def _lay_out(points: np.ndarray, graph: sparse.csr_matrix, rng: np.random.Genera
     places, graph = start[:, order].astype(np.float32, order="C"), graph[order][:, order]
     cumulative = np.cumsum(np.append(0, graph.data), dtype=np.float64)
     first, last = cumulative[graph.indptr[:-1]], cumulative[graph.indptr[1:]]
-    draws = first + (last - first) * rng.random((64, n_points))
-    partners = graph.indices[np.searchsorted(cumulative, draws, side="right") - 1]
+    draws = (first + (last - first) * rng.random(n_points) for _ in range(_N_DRAWN_NEIGHBORS))
+    partners = [graph.indices[np.searchsorted(cumulative, each) - 1] for each in draws]
     for step, rate in enumerate(np.linspace(1, 0, _N_STEPS, endpoint=False, dtype=np.float32)):
         gap = places.take(partners[step % len(partners)], axis=1) - places
         # Both ends of an edge move in UMAP, so here each moves twice as far, but never past.

@@ -23,9 +23,8 @@ def cluster_cells(
     """Cluster and map the cells of a `tl.nbmf` fit, as the command line does.
 
     It follows `sc.pp.neighbors`, `sc.tl.leiden` and `sc.tl.umap`, without their wait for
-    compilation. Above 15,000 cells the neighbours are approximate. Above 10,000 the map is laid
-    out for a sample that includes every cluster, and the other cells are put among their
-    neighbours. A later fit under the same key clears both results.
+    compilation. Above 15,000 cells the neighbours are approximate. A later fit under the same key
+    clears both results.
 
     Parameters
     ----------
@@ -57,7 +56,7 @@ def cluster_cells(
         neighbors = graph.neighbor_graph(points, seed)
         clusters = graph.leiden(neighbors, resolution, seed)
         if umap and len(points) >= _FEWEST_UMAP_CELLS:
-            places = graph.umap(points, neighbors, clusters, seed)
+            places = graph.umap(points, neighbors, seed)
 
     target = adata.copy() if copy else adata
     column, embedding = fit.slots.column("cluster"), f"X_{key}_umap"

@@ -22,7 +22,6 @@ def test_clusters_and_map_follow_the_types_and_the_seed(fitted):
 
 def test_a_rare_type_among_many_cells_has_its_own_cluster_and_place(monkeypatch):
     monkeypatch.setattr(graph, "_MOST_EXACT_CELLS", 1000)
-    monkeypatch.setattr(graph, "_MOST_LAID_OUT_CELLS", 500)
     monkeypatch.setattr(graph, "_CELLS_PER_REGION", 100)
     points, types = make_blobs([3000, 3000, 20], 8, center_box=(-5, 5), random_state=0)
     points = points.astype(np.float32)
@@ -33,11 +32,12 @@ def test_a_rare_type_among_many_cells_has_its_own_cluster_and_place(monkeypatch)
     neighbors = graph.neighbor_graph(points, 0)
     clusters = graph.leiden(neighbors, 1, 0)
     np.testing.assert_array_equal(clusters == clusters.max(), types == 2)
-    places = graph.umap(points, neighbors, clusters, 0)
+    places = graph.umap(points, neighbors, 0)
     assert (KNeighborsClassifier().fit(places, types).predict(places) == types).all()
 
 
 @pytest.mark.parametrize("points", [np.eye(3), np.arange(12)[:, None], np.eye(2).repeat(30, 0)])
 def test_few_flat_or_repeated_points(points):
     neighbors = graph.neighbor_graph(points := points.astype(np.float32), 0)
-    assert np.isfinite(graph.umap(points, neighbors, graph.leiden(neighbors, 1, 0), 0)).all()
+    assert len(graph.leiden(neighbors, 1, 0)) == len(points)
+    assert np.isfinite(graph.umap(points, neighbors, 0)).all()
