@@ -14,6 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 _N_NEIGHBORS = 14  # scanpy's 15 count the cell itself
 _MOST_EXACT_CELLS = 15_000
 _CELLS_PER_REGION, _N_SEARCHED_REGIONS = 400, 10
+_BLOCK_PAIRS = 2**18  # few enough to stay in the cache
 _N_STEPS, _N_DRAWN_NEIGHBORS, _N_REPELLING = 500, 32, 5
 
 
@@ -46,26 +47,30 @@ def nearest_neighbors(points: np.ndarray, count: int, seed: int) -> tuple[np.nda
     searched = _search(centres, _N_SEARCHED_REGIONS).kneighbors(points, return_distance=False)
     regions = np.arange(n_regions)
     members_of = _rows_with(searched[:, :1], regions)
-    distances = np.full((len(points), count), np.inf, dtype=np.float32)
+    count, squares = count + 1, (points**2).sum(axis=1)
+    best_scores = np.full((len(points), count), np.inf, dtype=np.float32)
     neighbors = np.repeat(np.arange(len(points))[:, None], count, axis=1)
     for members, seekers in zip(members_of, _rows_with(searched, regions), strict=True):
-        if not len(members):
-            continue
-        found, places = _search(points[members], count + 1).kneighbors(points[seekers])
-        found[members[places] == seekers[:, None]] = np.inf
-        merged = np.hstack([distances[seekers], found], dtype=np.float32)
-        best = np.argpartition(merged, count - 1, axis=1)[:, :count]
-        distances[seekers] = np.take_along_axis(merged, best, axis=1)
-        candidates = np.hstack([neighbors[seekers], members[places]])
-        neighbors[seekers] = np.take_along_axis(candidates, best, axis=1)
-    # An outlier's regions can hold too few others. It is then its own neighbour, which is harmless.
-    return np.minimum(distances, distances[np.isfinite(distances)].max()), neighbors
+        for rows in np.array_split(seekers, len(seekers) * len(members) // _BLOCK_PAIRS + 1):
+            # Squared distances, less the seeker's own squared length, after the best so far.
+            scores = np.empty((len(rows), count + len(members)), dtype=np.float32)
+            scores[:, :count] = best_scores[rows]
+            scores[:, count:] = points[rows] @ (-2 * points[members].T) + squares[members]
+            best = np.argpartition(scores, count - 1, axis=1)[:, :count]
+            best_scores[rows] = np.take_along_axis(scores, best, axis=1)
+            candidates = np.append(np.zeros(count, dtype=int), members)[best]
+            earlier = np.take_along_axis(neighbors[rows], best % count, axis=1)
+            neighbors[rows] = np.where(best < count, earlier, candidates)
+    distances = np.stack([np.linalg.norm(points - points[each], axis=1) for each in neighbors.T], 1)
+    # The nearest is the point itself. An outlier's regions may hold too few others to replace it.
+    others = np.argsort(distances, axis=1)[:, 1:]
+    return np.take_along_axis(distances, others, 1), np.take_along_axis(neighbors, others, 1)
 
 
 def leiden(graph: sparse.csr_matrix, resolution: float, seed: int) -> np.ndarray:
     """Return each point's community, numbered from 0, the largest first."""
     edges = sparse.triu(graph, k=1)
-    network = igraph.Graph(graph.shape[0], np.column_stack([edges.row, edges.col]))
+    network = igraph.Graph(graph.shape[0], zip(edges.row.tolist(), edges.col.tolist(), strict=True))
     igraph.set_random_number_generator(random.Random(seed))
     try:
         found = network.community_leiden("modularity", edges.data.tolist(), resolution)
@@ -103,7 +108,7 @@ def umap(points: np.ndarray, graph: sparse.csr_matrix, seed: int) -> np.ndarray:
 
 
 def _search(points: np.ndarray, count: int) -> NearestNeighbors:
-    return NearestNeighbors(n_neighbors=min(count, len(points)), algorithm="brute").fit(points)
+    return NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points)
 
 
 def _rows_with(table: np.ndarray, values: np.ndarray) -> list[np.ndarray]:

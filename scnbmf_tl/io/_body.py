@@ -1,5 +1,6 @@
 """Parsing the rows of a table with pandas."""
 
+import csv
 import io
 from collections.abc import Iterator
 
@@ -9,9 +10,9 @@ import pandas as pd
 from .._messages import Argument, Message
 from ._cells import decimal_marks, is_word, to_number
 from ._layout import Layout
-from ._records import fit_to_width
+from ._records import Record
 
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**16
 
 
 def cells_with_marks(layout: Layout) -> Iterator[tuple[int, str]]:
@@ -33,29 +34,38 @@ def read_body(
 ) -> tuple[np.ndarray, dict[int, list[str]]]:
     """Return the values, rows x columns as in the file, and the text of each other column."""
     matrix = np.empty((len(layout.body), len(layout.values)))
+    others = sorted({*range(layout.width)} - {*layout.values})
     rows: list[list[str]] = []
     step = max(1, _BLOCK_CELLS // layout.width)
     for start in range(0, len(matrix), step):
-        records, block = layout.body[start : start + step], matrix[start : start + step]
-        parts = [
-            fit_to_width(row, layout.width).cut(layout.values, layout.width) for row in records
-        ]
-        block.ravel()[:] = _parse([run for run, _ in parts], records[0].delimiter, decimal)
-        rows += [others for _, others in parts]
+        parts = [_cut(record, layout, others) for record in layout.body[start : start + step]]
+        matrix[start : start + step].ravel()[:] = _parse("".join(run for run, _ in parts), decimal)
+        rows += [cells for _, cells in parts]
     if (is_bad := ~np.isfinite(matrix)).any():
         _check_gaps(is_bad, layout, decimal, may_fill=fill is not None)
         matrix[is_bad] = fill
-    others = sorted(set(range(layout.width)) - set(layout.values))
     return matrix, {index: [row[place] for row in rows] for place, index in enumerate(others)}
 
 
-def _parse(pieces: list[str], delimiter: str, decimal: str) -> np.ndarray:
-    """Parse runs of cells into one flat array, with NaN for each that isn't a number."""
-    # Every cell is read as a line of its own, because pandas pays for each column of each block.
+def _cut(record: Record, layout: Layout, others: list[int]) -> tuple[str, list[str]]:
+    """Return a row's values, one on each line, and its other cells."""
+    # Usually the values end the row and have no quotes. Not splitting them halves the time.
+    *left, run = record.text.split(record.delimiter, len(others))
+    *names, _ = record._replace(text=record.delimiter.join([*left, ""])).cells()
+    is_usual = len(names) == len(others) == layout.values[0] and '"' not in run
+    if is_usual and run.count(record.delimiter) + 1 == len(layout.values):
+        return run.replace(record.delimiter, "\n") + "\n", names
+    cells = record.fitted(layout.width)
+    return "".join(cells[i] + "\n" for i in layout.values), [cells[i] for i in others]
+
+
+def _parse(lines: str, decimal: str) -> np.ndarray:
+    """Parse a cell on each line, with NaN for each that isn't a number."""
+    # As one column, because pandas pays for each column of each block.
     cells = pd.read_csv(
-        io.BytesIO(delimiter.join([*pieces, ""]).encode()),
+        io.BytesIO(lines.encode()),
         sep="\0",
-        lineterminator=delimiter,
+        quoting=csv.QUOTE_NONE,
         names=["cell"],
         decimal=decimal,
         na_filter=False,

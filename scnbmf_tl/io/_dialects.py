@@ -9,10 +9,15 @@ from typing import NamedTuple
 import pandas as pd
 
 from ._cells import is_number
+from ._columns import MARGIN
 from ._layout import Declared, Layout
+from ._names import plain_heading
 from ._records import Record, join_cells
 
-_FEATURECOUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
+_FEATURECOUNTS = re.compile(
+    r'\W*gene.?id"? *([\t,;| ])\W*chr\W+start\W+end\W+strand\W+length', re.I
+)
+_RES = re.compile(r"\W*description\W+accession\W", re.I)
 _JOIN = "Join the counts of all samples into one table, with a column for each."
 _DELETE = "Read the table of counts. If this one holds samples too, delete its other numbers."
 # What a table is, its remedy, and the headings that give it away, without case or punctuation.
@@ -42,30 +47,33 @@ class Dialect(NamedTuple):
     declared: Declared
     decimal: str | None = None  # the mark, where the numbers don't show it
     shape: tuple[int, int] | None = None
-    samples_in_rows: bool = False
-    samples: pd.DataFrame | None = None  # annotations, by the samples' names
+    samples: pd.DataFrame | None = None  # annotations, in the columns' order
 
 
 def recognise(records: list[Record], declared: Declared) -> Dialect:
-    """Recognise GCT, RES, a GEO series matrix, featureCounts' table and BD Rhapsody's."""
+    """Recognise GCT, RES, a GEO series matrix and featureCounts' table."""
     first = records[0].cells()[0] if records else ""
     if first in ("#1.2", "#1.3"):
         return _gct(records)
     if first.startswith("!Series_"):
         return _series_matrix(records)
-    start = sum(1 for _ in takewhile(lambda row: row.cells()[0].startswith("#"), records))
-    if len(table := records[start:]) < 2:
-        return Dialect(records, declared)
-    headings = [cell.lower() for cell in table[0].cells()]
-    if headings[:2] == ["description", "accession"] and not any(headings[3::2]):
-        return _res(table)
-    if headings[:6] == _FEATURECOUNTS:
-        # `--extraAttributes` adds columns of text after the length.
-        extra = sum(1 for _ in takewhile(lambda cell: not is_number(cell), table[1].cells()[6:]))
-        return Dialect(table, _named(annotation_columns=5 + extra), decimal=".")
-    if headings[0] == "cell_index":
-        return Dialect(table, declared._replace(header=True, row_names=True), samples_in_rows=True)
+    for start, record in enumerate(records[:-1][:MARGIN]):
+        if _RES.match(record.text) and not any(record.cells()[3::2]):
+            return _res(records[start:])
+        if found := _FEATURECOUNTS.match(record.text):
+            # Its lists of exons have semicolons, which can pass for the delimiter.
+            table = [row._replace(delimiter=found[1]) for row in records[start:]]
+            # `--extraAttributes` adds columns of text after the length.
+            extra = takewhile(lambda cell: not is_number(cell), table[-1].cells()[6:])
+            return Dialect(table, _named(annotation_columns=5 + len(list(extra))), decimal=".")
     return Dialect(records, declared)
+
+
+def has_samples_in_rows(layout: Layout) -> bool:
+    """Recognise BD Rhapsody's table, by the heading of its names."""
+    if layout.headings is None or layout.name_column is None:
+        return False
+    return plain_heading(layout.headings[layout.name_column]) == "cellindex"
 
 
 def refuse_other_tables(layout: Layout) -> None:
@@ -75,7 +83,7 @@ def refuse_other_tables(layout: Layout) -> None:
             raise ValueError(f"this is STAR's output for one sample, counted three ways. {_JOIN}")
         return
     names = [layout.headings[index] for index in layout.values]
-    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
+    plain = [plain_heading(name) for name in names]
     for kind, remedy, pattern in _NOT_SAMPLES:
         found = [n for n, key in zip(names, plain, strict=True) if re.fullmatch(pattern, key)]
         if found:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ._cells import is_number, is_word
 from ._columns import MARGIN, classify_columns
 from ._names import are_names, is_name_heading, is_one_of, names_or_values
-from ._records import Record, fit_to_width, thinned
+from ._records import Record, thinned
 
 _SAMPLE_CELLS = 100_000
 
@@ -67,7 +67,7 @@ def find_layout(records: list[Record], declared: Declared) -> Layout:
     header = [_pad(row, width) for row in header]
     headings, annotation_rows = _split_header(header, numeric, declared.names_on_top)
 
-    rows = [fit_to_width(record, width).cells() for record in _sample(body, width)]
+    rows = [record.fitted(width) for record in _sample(body, width)]
     columns = list(zip(*rows, strict=True))
     name_column, values = classify_columns(
         columns, headings, body[0].line, declared.row_names, declared.annotation_columns
@@ -86,7 +86,7 @@ def _sample(records: list[Record], width: int) -> list[Record]:
 def _sample_with_numbers(records: list[Record]) -> list[list[str]]:
     if not records:
         return []
-    rows = (record.cells() for record in _sample(records, records[len(records) // 2].width()))
+    rows = (record.cells() for record in _sample(records, len(records[len(records) // 2].cells())))
     return [row for row in rows if len(row) > 1 and any(map(is_number, row))]
 
 
@@ -130,7 +130,7 @@ def _without_notes(
     while not starts_at_top and start < len(records) - 1 and records[start].text.startswith("#"):
         start += 1
     # Some programs write the header itself as a comment.
-    if start and records[start - 1].width() == width:
+    if start and len(records[start - 1].cells()) == width:
         following = records[start].cells()
         if not (is_name_heading(following[0]) or _is_text(_pick(following, numeric))):
             start -= 1

@@ -3,6 +3,7 @@
 import csv
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from scipy import io, sparse
 from .._messages import Argument, Message
 from ._annotations import to_frame, to_grid
 from ._features import from_features
-from ._names import is_name_heading
+from ._names import is_name_heading, plain_heading
 from ._records import read_lines
 from ._signatures import naming, open_bytes
 
@@ -27,16 +28,23 @@ _ROLES = {
 }
 _COMMON_WORDS = {*_ROLES, "matrix", "mtx", "tsv", "csv", "txt", "gz"}
 _NAME_FILE = re.compile(r"[^.].*(\.(tsv|csv|txt)|_rows|_cols)(\.gz)?", re.IGNORECASE)
+_GENE_HEADINGS = {
+    **dict.fromkeys(("column1", "name", "genename", "genesymbol", "symbol"), "name"),
+    **dict.fromkeys(("column2", "featuretype"), "feature_type"),
+}
 _BARCODE = re.compile(r"[ACGT]{8}")
 
 
 def read_matrix_market(path: Path, transpose: bool | None) -> AnnData:
     """Read a matrix whichever way round its names fit. `transpose` says that cells are in rows."""
     with open_bytes(path) as file:
+        file.read(file.peek(512).index(b"%"))  # a byte order mark
         try:
-            matrix = sparse.csr_matrix(io.mmread(file, spmatrix=False), dtype=np.float32)
+            # Given `seek` too, scipy aborts the process after an error in the file.
+            matrix = io.mmread(SimpleNamespace(read=file.read), spmatrix=False)
         except (ValueError, OverflowError) as error:
             raise ValueError(f"this Matrix Market file is cut off or damaged ({error})") from None
+    matrix = sparse.csr_matrix(matrix, dtype=np.float32)
     files = _find_name_files(path)
     names = {role: _read_names(file) for role, file in files.items()}
     if {"rows", "columns"} <= names.keys() and not {"genes", "cells"} <= names.keys():
@@ -121,25 +129,33 @@ def _read_names(path: Path) -> pd.DataFrame:
     if delimiter == " " and '" "' not in lines[-1]:  # a space within a name
         delimiter = "\t"
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
-    if len(rows) > 1 and len(rows[0]) == len(rows[1]) - 1:  # R has no heading over row names
-        rows[0].insert(0, "")
-    has_header = len(rows) > 1 and (
-        rows[0][0] in ("", "x", "V1", "bc_wells")
-        or (rows[0][0] == "0" and not rows[1][0].isdecimal())
-        or is_name_heading(rows[0][0])
-    )
-    table = to_grid(rows[has_header:])
+    header = next((i for i, row in enumerate(rows[:-1][:10]) if _is_header(row, rows[i + 1])), -1)
+    table = to_grid(rows[header + 1 :])
     if table.empty:
         return table
-    if has_header:
-        table.columns = pd.Index([*rows[0], *[""] * table.shape[1]][: table.shape[1]])
-    if has_header and table.shape[1] > 1 and not rows[0][0]:
-        numbers = pd.to_numeric(table.iloc[:, 0], errors="coerce").diff()
-        table = table.iloc[:, 1:] if (numbers[1:] == 1).all() else table  # mere row numbers
-    names, others = table.iloc[:, 0], table.iloc[:, 1:]
-    if not has_header:
-        return others.set_axis(pd.Index(list(names))).add_prefix("column_").astype("category")
-    return to_frame(names, [(key, cells) for key, cells in others.items() if key], ".")
+    if header < 0:
+        others = table.loc[:, (table != "").any()].iloc[:, 1:].add_prefix("column_")
+        return others.set_axis(pd.Index(list(table[0]))).astype("category")
+    # R has no heading over its row names, which may be mere row numbers.
+    headings = [""] * (table.shape[1] - len(rows[header])) + rows[header]
+    columns = list(zip(headings, (table[index] for index in table), strict=False))
+    is_numbered = (pd.to_numeric(table[0], errors="coerce").diff()[1:] == 1).all()
+    if len(columns) > 1 and not headings[0] and is_numbered:
+        del columns[0]
+    names = next((cells for _, cells in columns if cells.is_unique), columns[0][1])
+    return to_frame(
+        names, [(key, cells) for key, cells in columns if key and cells is not names], "."
+    )
+
+
+def _is_header(row: list[str], below: list[str]) -> bool:
+    """Know a header by a heading such as `gene_id`, or by those that R, pandas and Parse write."""
+    if row[0] in ("", "x", "V1") or (row == ["0"] and not below[0].isdecimal()):
+        return True
+    return any(
+        (is_name_heading(cell) or plain_heading(cell) == "bcwells") and cell not in below
+        for cell in row
+    )
 
 
 def _has_cells_in_rows(path: Path, rows: pd.DataFrame, columns: pd.DataFrame) -> bool:
@@ -152,8 +168,7 @@ def _has_cells_in_rows(path: Path, rows: pd.DataFrame, columns: pd.DataFrame) ->
 
 def _name_gene_columns(var: pd.DataFrame, file: Path | None) -> pd.DataFrame:
     """Give the symbols and the feature types the headings that `from_features` knows."""
-    var = var.rename(columns={"column_1": "name", "column_2": "feature_type"})
-    var = var.rename(columns=dict.fromkeys(("gene_name", "gene_symbol", "symbol"), "name"))
+    var = var.rename(columns=lambda heading: _GENE_HEADINGS.get(plain_heading(heading), heading))
     if file and (symbols := file.with_suffix(".names.txt")).is_file():  # kallisto's
         var["name"] = _read_names(symbols).index
     return var.loc[:, ~var.columns.duplicated()]

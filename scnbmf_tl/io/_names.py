@@ -28,6 +28,11 @@ _NOT_MEASURED = re.compile(
 )
 
 
+def plain_heading(cell: str) -> str:
+    """Return a heading without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", cell.lower())
+
+
 def is_name_heading(cell: str) -> bool:
     """Tell whether a cell says that names follow, as 'Gene ID' does."""
     return len(cell) < 40 and bool(_NAME_HEADING.fullmatch(cell))

@@ -17,7 +17,7 @@ _Item = TypeVar("_Item")
 
 
 class Record(NamedTuple):
-    """One row as text. It is split only on demand, since pandas does that for the values."""
+    """One row as text. It is split only on demand, to save memory."""
 
     line: int
     text: str
@@ -27,27 +27,15 @@ class Record(NamedTuple):
         """Split the row, without quotes or the space around each cell."""
         return [cell.strip() for cell in _split(self.text, self.delimiter)]
 
-    def width(self) -> int:
-        """Count the cells, splitting only the part of the row that has quotes."""
-        quoted, quote, plain = self.text.rpartition('"')
-        return len(_split(quoted + quote, self.delimiter)) + plain.count(self.delimiter)
-
-    def cut(self, columns: list[int], width: int) -> tuple[str, list[str]]:
-        """Return the cells of `columns` as delimited text, and the row's other cells."""
-        first, last = columns[0], columns[-1]
-        quoted, quote, plain = self.text.rpartition('"')
-        n_quoted = len(_split(quoted + quote, self.delimiter)) if quote else 0
-        if n_quoted > first or last - first >= len(columns):
-            cells, chosen = self.cells(), set(columns)
-            others = [cell for index, cell in enumerate(cells) if index not in chosen]
-            return join_cells([cells[index] for index in columns], self.delimiter), others
-        # Usually the columns are one run without quotes, which needn't be split.
-        rest = plain.split(self.delimiter, first - n_quoted + bool(quote))[-1]
-        run = rest.rsplit(self.delimiter, width - 1 - last)[0]
-        before, after = self.text[: len(self.text) - len(rest)], rest[len(run) :]
-        others = self._replace(text=f"{before}0{after}").cells()
-        del others[first]
-        return run, others
+    def fitted(self, width: int) -> list[str]:
+        """Split the row into exactly `width` cells. Only empty ones may be cut off."""
+        cells = self.cells()
+        if len(cells) < width or any(cells[width:]):
+            raise ValueError(
+                f"line {self.line} ({self.text[:40]!r}) should have {width} cells but has "
+                f"{len(cells)}. Correct it, or delete it if it is a note."
+            )
+        return cells[:width]
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
@@ -94,22 +82,6 @@ def to_records(lines: Iterable[str], delimiter: str, first_line: int) -> list[Re
             text = quoted + quote + (re.sub(" +", " ", plain) if "  " in plain else plain)
         records.append(Record(line, text, delimiter))
     return records
-
-
-def fit_to_width(record: Record, width: int) -> Record:
-    """Return a row with exactly `width` cells. Only empty cells may be cut off."""
-    surplus = record.width() - width
-    if surplus == 0:
-        return record
-    if surplus > 0 and record.text.endswith(record.delimiter * surplus):
-        return record._replace(text=record.text[:-surplus])
-    cells = record.cells()
-    if surplus > 0 and not any(cells[width:]):
-        return record._replace(text=join_cells(cells[:width], record.delimiter))
-    problem = (
-        f"line {record.line} ({record.text[:40]!r}) should have {width} cells but has {len(cells)}."
-    )
-    raise ValueError(f"{problem} Correct it, or delete it if it is a note.")
 
 
 def thinned(items: Sequence[_Item], count: int) -> list[_Item]:

@@ -6,8 +6,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
 from .._messages import Message, text_of
 
@@ -43,7 +44,7 @@ def identify(path: Path) -> Literal["HDF5", "Matrix Market", "workbook", "text"]
     """Name a file's format, or say what it is if it can't be read."""
     with open_bytes(path) as file:
         start, is_gzipped = file.read(512), isinstance(file, gzip.GzipFile)
-    if start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith(b"%%matrixmarket"):
+    if b"%%matrixmarket" in start[:30].lower():
         return "Matrix Market"
     if is_gzipped and start.startswith((_HDF5, _OLD_EXCEL, b"PK\3\4")):
         raise ValueError(f"this format can't be read while it is gzipped. {_UNPACK}")
@@ -58,7 +59,7 @@ def identify(path: Path) -> Literal["HDF5", "Matrix Market", "workbook", "text"]
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def open_bytes(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
     """Open a file, gzipped or not."""
     with path.open("rb") as file:
         try:

@@ -16,7 +16,7 @@ from .._messages import Argument, Message
 from ._annotations import to_frame
 from ._body import cells_with_marks, read_body
 from ._cells import choose_decimal
-from ._dialects import recognise, refuse_other_tables
+from ._dialects import has_samples_in_rows, recognise, refuse_other_tables
 from ._layout import Declared, Layout, find_layout
 from ._names import is_not_measured
 from ._records import find_delimiter, read_lines, to_records
@@ -45,8 +45,8 @@ def read_table(
 ) -> AnnData:
     """Read a table of genes x samples from a workbook or from delimited text, gzipped or not.
 
-    Options left at None are worked out from the file. Where it can be read in two ways, the error
-    names the line and the option that settles it. "Rows" and "columns" are always the file's.
+    Options left at None are worked out from the file. Where it can be read in two ways, a
+    ValueError names the line and the option that settles it. Rows and columns are the file's.
 
     Parameters
     ----------
@@ -82,13 +82,6 @@ def read_table(
     -------
     Samples x genes, with float64 values in `X`, names as written, the samples' annotations in
     `obs` and the genes' in `var`.
-
-    Raises
-    ------
-    ValueError
-        If an option is invalid, or the file is malformed or ambiguous.
-    OSError
-        If the file can't be opened.
     """
     declared = Declared(
         header, row_names, annotation_rows, annotation_columns, skip_rows is not None
@@ -127,9 +120,9 @@ def read_table(
         rows, columns = _describe_rows(layout, text, decimal), _describe_columns(layout, decimal)
         if dialect.samples is not None and len(dialect.samples) == len(columns):
             columns = to_frame(columns.index, dialect.samples.fillna("").items(), decimal)
-        if drop is None and dialect.decimal is None:
+        if drop is None and dialect.shape is None:
             _refuse_summaries(matrix, rows.index, columns.index)
-    if dialect.samples_in_rows if transpose is None else transpose:
+    if has_samples_in_rows(layout) if transpose is None else transpose:
         return AnnData(matrix, rows, columns)
     return AnnData(matrix.T, columns, rows)
 
@@ -142,28 +135,21 @@ def _check_options(
     delimiter: str | None,
     decimal: str | None,
 ) -> None:
-    for name in ("header", "row_names"):
+    counts = {name: getattr(declared, name) for name in ("annotation_rows", "annotation_columns")}
+    for name, count in (counts | {"skip_rows": skip_rows, "skip_footer": skip_footer}).items():
+        check_integer(name, 0 if count is None else count, least=0)
+    is_character = re.fullmatch(r'[^"\r\n\d.\x80-\U0010ffff]', str(delimiter or ";"))
+    for name, is_valid, expected in (
         # In pandas, `header=0` means the opposite of False.
-        if not isinstance(value := getattr(declared, name), bool | None):
-            raise ValueError(
-                Message(Argument(name), f" must be True, False or None, not {value!r}.")
-            )
-    for name, count in (
-        ("annotation_rows", declared.annotation_rows),
-        ("annotation_columns", declared.annotation_columns),
-        ("skip_rows", skip_rows),
+        ("header", isinstance(declared.header, bool | None), "True, False or None"),
+        ("row_names", isinstance(declared.row_names, bool | None), "True, False or None"),
+        ("fill", fill is None or (isinstance(fill, Real) and math.isfinite(fill)), "a number"),
+        ("delimiter", is_character, "one character, such as ';'"),
     ):
-        if count is not None:
-            check_integer(name, count, least=0)
-    check_integer("skip_footer", skip_footer, least=0)
+        if not is_valid:
+            raise ValueError(Message(Argument(name), f" must be {expected}."))
     if declared.annotation_rows and declared.header is False:
         raise ValueError(Message(Argument("annotation_rows"), " needs the column names."))
-    if fill is not None and not (isinstance(fill, Real) and math.isfinite(fill)):
-        raise ValueError(Message(Argument("fill"), f" must be a finite number, not {fill!r}."))
-    if delimiter is not None and not re.fullmatch(r'[^"\r\n\d.\x80-\U0010ffff]', str(delimiter)):
-        raise ValueError(
-            Message(Argument("delimiter"), f" must be one character, not {delimiter!r}.")
-        )
     if decimal is not None:
         check_choice("decimal", decimal, (".", ","))
 

@@ -102,6 +102,11 @@ MATRIX_MARKET = {
         "genes.csv": ['"","x"', *(f'"{i}","{gene}"' for i, gene in enumerate(GENES, 1))],
         "cells.txt": ['"x"', *(f'"{i}" "{cell}"' for i, cell in enumerate(CELLS, 1))],
     },
+    "a title and headings": {
+        "matrix.mtx": BY_GENE,
+        "genes.tsv": ["My genes", "Gene ID\tGene Name", *PAIRS],
+        "cells.csv": ["SAMPLE,BARCODE", *(f"a,{cell}" for cell in CELLS)],
+    },
     "metadata in another order": {
         "matrix.mtx": BY_GENE,
         "genes.tsv": GENES,
@@ -142,6 +147,10 @@ def test_matrix_market_that_is_unnamed_misnamed_square_or_cut_off():
     assert "both ways" in refusal("DGE.mtx")
     assert_counts(io.read("DGE.mtx", transpose=True), COUNTS.iloc[:, :5])
     assert "cut off" in refusal(write({"DGE.mtx": Path("DGE.mtx").read_text().splitlines()[:-2]}))
+    assert "damaged" in refusal(write({"DGE.mtx": ["%%MatrixMarket matrix", "1 1 1", "1 1 1"]}))
+    write({"DGE.mtx.gz": np.arange(9000).reshape(90, 100)})
+    Path("DGE.mtx.gz").write_bytes(Path("DGE.mtx.gz").read_bytes()[:-900])
+    assert "cut off" in refusal("DGE.mtx.gz")
 
 
 @pytest.mark.parametrize(
@@ -255,6 +264,11 @@ DIALECTS = {
         "####",
         *COUNTS.rename_axis("Cell_Index").to_csv().splitlines(),
     ],
+    "featureCounts as CSV": [
+        "Counts",
+        *(line.replace("\t", ",") for line in table(FEATURECOUNTS, "{}\t1;1\t5;9\t7;8\t+;+\t90")),
+    ],
+    "BD with a title": ["Counts", *COUNTS.rename_axis("Cell Index").to_csv().splitlines()],
     "series matrix": SERIES,
     "RES": RES,
     "RES without descriptions": [RES[0], "", *RES[2:]],
