@@ -12,10 +12,11 @@ from anndata import AnnData
 
 from .. import datasets, io, pl, pp, tl
 from .demo import run_demo
-from .folder import check_folder, staged_folder
+from .figures import FIGURE_FILES, write_figures
+from .folder import RESULT_FILES, check_folder, staged_folder
 from .inputs import check_writable, is_transformed, load_dataset, read_input
 from .parser import Request
-from .tables import Tables, fit_tables, survey_tables, write_tables
+from .tables import Labels, Tables, fit_tables, labels_of, survey_tables, write_tables
 
 _N_COMPS = 20
 _N_TOP_GENES = 2000
@@ -39,7 +40,7 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
     folder, overwrite = own["output"].expanduser(), own.get("overwrite", False)
     others = (request.fit.get("reference", ""), request.reading.get("samples", ""))
     inputs = [Path(path).expanduser() for path in (*own["input"], *others)]
-    home = check_folder(folder, overwrite=overwrite, subfolders=_subfolders(request), inputs=inputs)
+    home = check_folder(folder, overwrite=overwrite, planned=_planned_files(request), inputs=inputs)
     if "checkpoint" in request.fit and request.fit["checkpoint"].is_file():
         raise NotADirectoryError(
             f"`--checkpoint` takes a folder, and {request.fit['checkpoint']} is a file."
@@ -48,15 +49,16 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
         raise ValueError("`--resolution` must be a finite number of at least 0.")
     for name, share in request.biclusters.items():
         if name != "rule" and not 0 <= share <= 1:
-            raise ValueError(f"`{name}` must lie between 0 and 1, not {share}.")
+            raise ValueError(f"`--{name.replace('_', '-')}` must lie between 0 and 1.")
     adata = read_input(request)
     if unknown := [name for name in own.get("annotate", ()) if name not in adata.obs]:
         raise KeyError(f"`--annotate` names {unknown}, but the samples have {[*adata.obs]}.")
+    labels = labels_of(adata, own.get("gene_symbols"))
     check_writable(adata, home)
     print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes.", flush=True)
     if len(own["input"]) > 1 and "--batch-key" in request.flags:
         request.fit.setdefault("batch_key", "batch")
-    outcome = _ANALYSES[request.command](adata, request)
+    outcome = _ANALYSES[request.command](adata, request, labels)
     with staged_folder(folder, overwrite=overwrite) as staging:
         _write(adata, request, outcome, cautions, staging)
     print(f"Wrote the results to {folder}. The report is {folder / 'report.html'}")
@@ -64,12 +66,14 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
         print("No browser was found, so open it by hand.")
 
 
-def _subfolders(request: Request) -> list[str]:
+def _planned_files(request: Request) -> list[str]:
+    n_runs = request.fit.get("n_runs", 1) if request.fit.get("combine") == "all" else 0
+    subfolders = [f"run{run}/" for run in range(n_runs)]
     if request.command == "consensus":
         ranks = request.fit.get("ranks", signature(tl.consensus_rank).parameters["ranks"].default)
-        return [f"k{rank}" for rank in ranks]
-    n_runs = request.fit.get("n_runs", 1) if request.fit.get("combine") == "all" else 0
-    return [f"run{run}" for run in range(n_runs)]
+        subfolders = [f"k{rank}/" for rank in ranks]
+    names = [place + name for place in ("", *subfolders) for name in RESULT_FILES]
+    return names + FIGURE_FILES * ("figures" in request.own)
 
 
 def _write(
@@ -79,6 +83,8 @@ def _write(
     write_tables(outcome.tables, folder)
     if "select_rank" in own:
         write_tables(iter([("ranks", adata.uns["select_rank"]["summary"])]), folder)
+    if "figures" in own:
+        write_figures(adata, outcome.key, own.get("gene_symbols"), folder)
     notes = {"command": request.typed}
     if own["input"][0] in datasets.available() and "dataset" in adata.uns:
         notes["citation"] = adata.uns["dataset"]["citation"]
@@ -118,7 +124,7 @@ def _choose_genes(adata: AnnData, request: Request) -> dict[str, Any]:
     return keywords
 
 
-def _factorize(adata: AnnData, request: Request) -> _Outcome:
+def _factorize(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
     method, keywords = request.command, _choose_genes(adata, request)
     n_comps = request.own.get("n_comps", _N_COMPS)
     if "select_rank" in request.own:
@@ -135,7 +141,7 @@ def _factorize(adata: AnnData, request: Request) -> _Outcome:
         if n_comps == 1:  # the other rules compare factors
             request.biclusters.setdefault("rule", "threshold")
         tl.biclusters(adata, method, **request.biclusters)
-    return _Outcome(method, fit_tables(adata, method), has_model=True)
+    return _Outcome(method, fit_tables(adata, method, labels), has_model=True)
 
 
 def _cluster(adata: AnnData, key: str, request: Request) -> None:
@@ -144,7 +150,7 @@ def _cluster(adata: AnnData, key: str, request: Request) -> None:
     tl.cluster_cells(adata, key, **_only(own, ("resolution", "umap")), random_state=seed)
 
 
-def _survey(adata: AnnData, request: Request) -> _Outcome:
+def _survey(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
     tl.consensus_rank(adata, **_choose_genes(adata, request))
     summary, suggested = (adata.uns["consensus_rank"][x] for x in ("summary", "suggested_rank"))
     print(summary[["cophenetic", "dispersion", "silhouette"]].reset_index().to_string(index=False))
@@ -154,10 +160,10 @@ def _survey(adata: AnnData, request: Request) -> _Outcome:
     }
     for key in keys.values():
         tl.biclusters(adata, key, **request.biclusters)
-    return _Outcome("consensus_rank", survey_tables(adata, keys))
+    return _Outcome("consensus_rank", survey_tables(adata, keys, labels))
 
 
-def _project(adata: AnnData, request: Request) -> _Outcome:
+def _project(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
     keywords = dict(request.fit)
     model = io.read_model(keywords.pop("reference").expanduser())
     fits = [
@@ -178,7 +184,7 @@ def _project(adata: AnnData, request: Request) -> _Outcome:
     tl.project(adata, model, key=key, **keywords)
     if model.uns[key]["method"] == "nbmf":
         _cluster(adata, key, request)
-    return _Outcome(key, fit_tables(adata, key))
+    return _Outcome(key, fit_tables(adata, key, labels))
 
 
 def _fetch(request: Request, _: Sequence[str]) -> None:

@@ -10,20 +10,19 @@ from tempfile import TemporaryDirectory
 from .stopping import commit
 
 _LIST = ".scnbmf-files"  # names the files that the run in this folder wrote
-_SUBFOLDER = re.compile(r"(k|run)\d+")
 _TABLES = (
     *("factors", "loadings", "clusters", "gene_clusters", "top_genes", "biclusters"),
-    *("consensus", "ranks", "programmes"),
+    *("consensus", "ranks", "programmes", "gene_annotations"),
 )
-_FILES = ("results.h5ad", "model.h5ad", "report.html", *(f"{name}.csv" for name in _TABLES))
+RESULT_FILES = ("results.h5ad", "model.h5ad", "report.html", *(f"{name}.csv" for name in _TABLES))
 
 
 def check_folder(
-    folder: Path, *, overwrite: bool, subfolders: Collection[str], inputs: Iterable[Path] = ()
+    folder: Path, *, overwrite: bool, planned: Collection[str], inputs: Iterable[Path] = ()
 ) -> Path:
-    """Refuse, before the work, a folder that can't take the results. Return the nearest one."""
+    """Refuse a folder that can't take the planned files, and return the nearest that exists."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    for path in (nearest, *(folder / name for name in subfolders)):
+    for path in (nearest, *((folder / name).parent for name in planned)):
         if path.exists() and not path.is_dir():
             raise NotADirectoryError(f"{path} is a file, not a folder. Choose another `--output`.")
     if not os.access(nearest, os.W_OK | os.X_OK):
@@ -32,7 +31,7 @@ def check_folder(
     for path in inputs:
         if path.resolve() in map(Path.resolve, earlier):
             raise ValueError(f"The results would replace {path}. Choose another `--output`.")
-    for path in (folder / place / name for place in (".", *subfolders) for name in _FILES):
+    for path in (folder / name for name in planned):
         if os.path.lexists(path) and path not in earlier:
             raise FileExistsError(
                 f"{path} is in the way, and no run into {folder} wrote it. Move it, or choose "
@@ -55,9 +54,8 @@ def staged_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
         yield new
         names = [path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()]
         (new / _LIST).write_text("\n".join(sorted(names)), encoding="utf-8")
-        subfolders = [path.name for path in new.iterdir() if path.is_dir()]
         # Another run may have finished meanwhile.
-        check_folder(folder, overwrite=overwrite, subfolders=subfolders)
+        check_folder(folder, overwrite=overwrite, planned=names)
         commit()
         if folder.exists():
             _swap(folder, new, Path(scratch, "old"))
@@ -68,13 +66,15 @@ def staged_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
 
 def _earlier_results(folder: Path) -> list[Path]:
     """List the files of the run into this very folder, and none of a run into a subfolder."""
-    places = [folder, *sorted(p for p in folder.glob("*") if _SUBFOLDER.fullmatch(p.name))]
-    own = [place for place in places if place == folder or not _holds_a_run(place)]
-    paths = [place / name for place in own for name in _FILES if (place / name).is_file()]
-    if not (folder / _LIST).is_file():  # as a hidden file, it is easily lost in a copy
-        return paths if _holds_a_run(folder) else []
-    listed = (folder / _LIST).read_text(encoding="utf-8").splitlines()
-    return [path for path in paths if path.relative_to(folder).as_posix() in listed]
+    if (folder / _LIST).is_file():
+        names = (folder / _LIST).read_text(encoding="utf-8").splitlines()
+    elif _holds_a_run(folder):  # a hidden file is easily lost in a copy
+        subfolders = [f"{p.name}/" for p in folder.iterdir() if re.fullmatch(r"(k|run)\d+", p.name)]
+        names = [place + name for place in ("", *subfolders) for name in RESULT_FILES]
+    else:
+        return []
+    paths = [folder / name for name in names if re.fullmatch(r"(\w+/)?\w+\.\w+", name)]
+    return [p for p in paths if p.is_file() and (p.parent == folder or not _holds_a_run(p.parent))]
 
 
 def _holds_a_run(folder: Path) -> bool:

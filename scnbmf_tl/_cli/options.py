@@ -63,6 +63,8 @@ OUTPUT = (
     option("output", "the folder for the results", Path, "-o", required=True, metavar="DIR"),
     OVERWRITE,
     option("open", "open the report in a browser", True),
+    option("figures", "also save the main figures as PDF and PNG", True),
+    option("gene_symbols", "the column that names the genes (default: feature_name, if any)"),
     option("annotate", "columns of sample annotations to show in the report", list),
     TRACEBACK,
 )

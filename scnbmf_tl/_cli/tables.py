@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,35 @@ _N_TOP_GENES = 50
 _MOST_CONSENSUS_SAMPLES = 1000
 
 
-def fit_tables(adata: AnnData, key: str) -> Tables:
+class Labels(NamedTuple):
+    """What the input says of its samples and genes, before any fit adds to it."""
+
+    samples: pd.DataFrame
+    genes: pd.DataFrame
+    gene_symbols: str | None
+
+
+def labels_of(adata: AnnData, gene_symbols: str | None) -> Labels:
+    """Take the annotations that go into the tables."""
+    if gene_symbols is None and "feature_name" in adata.var:  # as in `get.top_genes`
+        gene_symbols = "feature_name"
+    if gene_symbols is not None and gene_symbols not in adata.var:
+        raise KeyError(
+            f"`--gene-symbols` names {gene_symbols!r}, but the genes have {[*adata.var]}."
+        )
+    genes = adata.var.select_dtypes(exclude=["float", "bool"]).copy()
+    if gene_symbols is not None:
+        symbols = adata.var[gene_symbols].astype("string").fillna("")
+        names = pd.Index([symbol or name for name, symbol in symbols.items()])
+        genes = _beside(pd.DataFrame({"id": genes.index}, names), genes)
+    return Labels(adata.obs.copy(), genes, gene_symbols)
+
+
+def fit_tables(adata: AnnData, key: str, labels: Labels) -> Tables:
     """Yield the tables of one fit or projection."""
     entry, genes = adata.uns[key], adata.var[f"{key}_used"].to_numpy(dtype=bool)
-    samples, names = adata.obs_names.rename("sample"), adata.var_names[genes].rename("gene")
+    about_genes = labels.genes[genes].rename_axis("gene")
+    samples, names = adata.obs_names.rename("sample"), about_genes.index
     factors, loadings = (
         adata.obsm[f"X_{key}" if key == entry["method"] else key],
         adata.varm[key][genes],
@@ -27,16 +52,19 @@ def fit_tables(adata: AnnData, key: str) -> Tables:
     yield "factors", _by_factor(factors, samples)
     yield "loadings", _by_factor(loadings, names)
     columns = {f"{key}_{name}": name for name in ("cluster", "misfit")}
-    yield "clusters", adata.obs.filter(list(columns)).rename(columns=columns).set_axis(samples)
-    top = get.top_genes(adata, key, n_genes=_N_TOP_GENES).to_numpy()
+    yield "clusters", _annotated(adata.obs.filter(list(columns)).rename(columns=columns), labels)
+    if len(about_genes.columns):
+        yield "gene_annotations", about_genes
+    top = get.top_genes(
+        adata, key, n_genes=_N_TOP_GENES, gene_symbols=labels.gene_symbols
+    ).to_numpy()
     yield "top_genes", _by_factor(top, pd.RangeIndex(1, len(top) + 1, name="place"))
     if f"{key}_cluster" in adata.var:
-        yield (
-            "gene_clusters",
-            pd.DataFrame({"cluster": adata.var[f"{key}_cluster"].array[genes]}, names),
-        )
+        of_genes = pd.DataFrame({"cluster": adata.var[f"{key}_cluster"].array[genes]}, names)
+        yield "gene_clusters", _beside(of_genes, about_genes)
     if "biclusters" in entry:
-        yield "biclusters", get.biclusters(adata, key).set_index("factor")
+        members = get.biclusters(adata, key, gene_symbols=labels.gene_symbols)
+        yield "biclusters", members.set_index("factor")
     if "factor_stability" in entry and not entry.get("projected"):
         measures = {name: entry[f"factor_{name}"] for name in ("stability", "share")}
         yield "programmes", pd.DataFrame(measures).rename_axis("factor")
@@ -52,7 +80,7 @@ def fit_tables(adata: AnnData, key: str) -> Tables:
             yield f"run{run}/clusters", clusters.where(usages.sum(axis=1) > 0).to_frame()
 
 
-def survey_tables(adata: AnnData, keys: dict[int, str]) -> Tables:
+def survey_tables(adata: AnnData, keys: dict[int, str], labels: Labels) -> Tables:
     """Yield the tables of a consensus survey, whose ranks have these keys."""
     yield "ranks", adata.uns["consensus_rank"]["summary"]
     columns = {
@@ -61,12 +89,12 @@ def survey_tables(adata: AnnData, keys: dict[int, str]) -> Tables:
         for suffix in ("", "_confidence")
     }
     clusters = pd.DataFrame(columns).rename_axis("sample")
-    yield "clusters", clusters
+    yield "clusters", _annotated(clusters, labels)
     for rank, key in keys.items():
-        tables = dict(fit_tables(adata, key))
+        tables = dict(fit_tables(adata, key, labels))
         # The consensus, as in the report, and not the labels of the best run alone.
         of_rank = clusters[[f"k{rank}", f"k{rank}_confidence"]]
-        tables["clusters"] = of_rank.set_axis(["cluster", "confidence"], axis=1)
+        tables["clusters"] = _annotated(of_rank.set_axis(["cluster", "confidence"], axis=1), labels)
         if adata.n_obs <= _MOST_CONSENSUS_SAMPLES:
             matrix = get.consensus_matrix(adata, rank, ordered=True)
             tables["consensus"] = matrix.rename_axis(index="sample")
@@ -84,11 +112,21 @@ def write_tables(tables: Tables, folder: Path) -> None:
         safe.to_csv(path, encoding="utf-8-sig", float_format="%.7g")
 
 
+def _annotated(of_samples: pd.DataFrame, labels: Labels) -> pd.DataFrame:
+    return _beside(of_samples, labels.samples).rename_axis("sample")
+
+
+def _beside(results: pd.DataFrame, annotations: pd.DataFrame) -> pd.DataFrame:
+    """Put annotations to the right of results with the same rows, whose names may repeat."""
+    left, right = (table.reset_index(drop=True) for table in (results, annotations))
+    return left.join(right, rsuffix="_in_input").set_axis(results.index)
+
+
 def _by_factor(values: np.ndarray, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(values, index).add_prefix("factor_")
 
 
 def _as_text(names: pd.Index) -> pd.Index:
-    if names.inferred_type != "string":
+    if names.dropna().astype(object).inferred_type != "string":
         return names
     return names.str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)

@@ -134,6 +134,45 @@ def test_names_are_never_formulas(succeeds, table):
     assert ad.read_h5ad("out/results.h5ad").var_names[0] == "=SUM(A1)"
 
 
+@pytest.mark.parametrize("options", [[], ["--gene-symbols", "symbol"]])
+def test_tables_have_symbols_and_annotations(succeeds, counts, options):
+    symbols = ["A", "A", None, *(f"S{number}" for number in range(3, counts.n_vars))]
+    counts.var["symbol" if options else "feature_name"] = pd.Categorical(symbols)
+    counts.var["description"] = pd.Categorical(["=1+1", *[None] * (counts.n_vars - 1)])
+    counts.obs["cluster"] = "mine"
+    counts.write_h5ad("in.h5ad")
+    succeeds("nmf", "in.h5ad", "-o", "out", "-k", 2, *options)
+    shown = ["A", "A", "gene_2", *symbols[3:]]
+    assert list(read("loadings").index) == list(read("gene_clusters").index) == shown
+    assert {*read("top_genes").iloc[0], *read("biclusters").query("kind == 'gene'")["name"]} <= {
+        *shown
+    }
+    assert list(read("gene_annotations")["id"]) == list(counts.var_names)
+    assert read("gene_clusters")["description"].iloc[0] == "'=1+1"
+    assert list(read("clusters")["cell_type"].astype(str)) == list(counts.obs["cell_type"])
+    assert set(read("clusters")["cluster_in_input"]) == {"mine"}
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        ("nbmf", ["loadings", "map"]),
+        ("nmf", ["loadings", "usage"]),
+        ("consensus --n-runs 3", ["consensus"]),
+    ],
+)
+def test_figures(succeeds, counts, words, names):
+    counts.write_h5ad("in.h5ad")
+    words = [*words.split(), "in.h5ad", "-o", "out", "-k", 4]
+    succeeds(*words, "--figures")
+    starts = {path.name: path.read_bytes()[1:4] for path in Path("out/figures").iterdir()}
+    assert starts == {
+        f"{name}.{kind}": kind.upper().encode() for name in names for kind in ("pdf", "png")
+    }
+    succeeds(*words, "--overwrite")
+    assert not Path("out/figures").exists()
+
+
 def test_warnings_are_lines_and_reach_the_report(succeeds, table):
     run = succeeds("nmf", "table.csv", "-o", "out", "-k", 3, "--max-iter", 1)
     assert run.err.startswith("scnbmf: warning: nmf reached `--max-iter 1`")

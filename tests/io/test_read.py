@@ -2,6 +2,7 @@ import datetime
 import gzip
 import re
 import tarfile
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import scanpy as sc
 import scipy.io
 from scipy import sparse
 
@@ -215,6 +217,15 @@ def test_tenx_hdf5_with_a_matrix_for_each_genome():
             write_tenx(file, genome, counts, {"genes": IDS, "gene_names": GENES})
     assert re.search(r"\['hg19', 'mm10'\].*`genome`", refusal("v2.h5"))
     assert_counts(io.read("v2.h5", genome="mm10"))
+
+
+def test_tenx_is_read_as_scanpy_reads_it():
+    features = [line.replace("G1\t", "G0\t") for line in FEATURES]
+    triplet("x", np.vstack([BY_GENE, [9] * 5]), [*features, "CD3\tCD3\tAntibody Capture"])
+    with warnings.catch_warnings(action="ignore"):
+        expected = sc.read_10x_mtx("x")
+    assert_counts(adata := io.read("x"), expected.to_df())
+    assert adata.var.to_dict() == expected.var.to_dict()
 
 
 def test_loom():
