@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+_MOST_KEPT_BYTES = 2**26  # a longer write is a matrix, which HDF5 doesn't read back
+
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
@@ -20,19 +22,35 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 class DeferringFile(io.FileIO):
-    """A file whose writes never fail: it keeps the first error for `check`, and drops the rest."""
+    """A file whose writes never fail. It keeps the error for `check`, and the rest in memory."""
 
-    error: BaseException | None = None
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self.error: BaseException | None = None
+        self._unwritten: list[tuple[int, bytes]] = []
 
     def write(self, data: Any) -> int:
-        """Write all of `data`, unless there has been an error."""
+        """Write all of `data`."""
         rest = whole = memoryview(data).cast("B")
         try:
-            while rest and self.error is None:
+            while rest and not self._unwritten:
                 rest = rest[super().write(rest) :]
         except OSError as error:
             self.error = error
+        if rest:
+            self._unwritten.append((self.tell(), bytes(rest[:_MOST_KEPT_BYTES])))
         return len(whole)
+
+    def readinto(self, buffer: Any) -> int:
+        """Read what was written, as HDF5 does and relies on, with zeros past the end."""
+        target, start = memoryview(buffer).cast("B"), self.tell()
+        count = super().readinto(target) or 0
+        target[count:] = bytes(len(target) - count)
+        for place, data in self._unwritten:
+            first, last = max(place, start), min(place + len(data), start + len(target))
+            if first < last:
+                target[first - start : last - start] = data[first - place : last - place]
+        return len(target)
 
     def truncate(self, size: int | None = None) -> int:
         """Set the file's size, unless there has been an error."""
@@ -54,7 +72,7 @@ def uninterrupted(path: Path) -> Iterator[DeferringFile]:
 
     HDF5 crashes the process after a write that fails, and h5py swallows Ctrl-C.
     """
-    with DeferringFile(path, "w+") as file, ExitStack() as restore:
+    with DeferringFile(path) as file, ExitStack() as restore:
 
         def defer(number: signal.Signals, handler: Any) -> None:
             def keep_error(*arguments: Any) -> None:

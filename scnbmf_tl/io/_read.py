@@ -21,6 +21,8 @@ from ._signatures import identify, naming
 from ._stores import read_store
 from ._table import read_table
 
+_NO_GENOME = Message(Argument("genome"), " is for 10x's .h5 files.")
+
 
 def read(
     path: str | PathLike[str] | Sequence[str | PathLike[str]],
@@ -105,7 +107,7 @@ def _read_one(
     with naming(path):
         kind = "zarr" if is_zarr else identify(path)
         if genome is not None and kind != "HDF5":
-            raise ValueError(Message(Argument("genome"), " is for 10x's .h5 files."))
+            raise ValueError(_NO_GENOME)
         if kind not in ("text", "workbook"):
             if table_options:
                 option = Argument(next(iter(table_options)))
@@ -123,6 +125,8 @@ def _read_container(path: Path, genome: str | None, *, backed: bool) -> AnnData:
             with h5py.File(path) as file:
                 if "obs" not in file or "mod" in file:
                     return read_hdf5(file, genome)
+        if genome is not None:
+            raise ValueError(_NO_GENOME)
         return read_store(path, backed=backed)
     except (ValueError, MemoryError):
         raise

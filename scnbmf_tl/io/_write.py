@@ -50,6 +50,7 @@ def write(adata: AnnData, path: str | PathLike[str], *, overwrite: bool = False)
         matrices = {f"layers/{name}": adata.layers[name] for name in filter(None, adata.layers)}
         matrices |= {"X": adata.X, "raw/X": None if adata.raw is None else adata.raw.X}
         for place, matrix in matrices.items():
+            stream.check()
             if matrix is not None:
                 _write_matrix(matrix, file, place, stream.check)
 

@@ -39,8 +39,9 @@ def test_columns_that_anndata_refuses(tmp_path):
     assert adata.obs["donor"].dtype == "string"
 
 
-@pytest.mark.parametrize("most_bytes", [100, 20_000, 300_000])
+@pytest.mark.parametrize("most_bytes", [0, 100, 5000, 20_000, 300_000])
 def test_a_limit_on_file_size_is_an_ordinary_error(fitted, tmp_path, most_bytes):
+    fitted.obs["note"] = fitted.obs_names.str.repeat(20)  # HDF5 reads text back as it writes
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, limits[1]))
