@@ -7,10 +7,11 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._core.blocks import Matrix, stored_values, totals
-from .._core.nmf.restarts import Settings
+from .._core.nmf.restarts import NMFSettings
 from .._core.nmf.starts import Start
 from .._core.nmf.transforms import divide_genes, gene_deviations
-from .._core.nmf.updates import Loss, Rules, Solver
+from .._core.nmf.updates import Loss, Solver, UpdateRules
+from .._core.nmf.value_scale import ValueScale, value_scale
 from .arguments import check_choice, check_integer, check_number
 from .feedback import warn
 from .inputs import MaskVar
@@ -27,7 +28,7 @@ _IF_NEGATIVE = (
 )
 
 
-class Table(NamedTuple):
+class NMFInput(NamedTuple):
     """The non-negative matrix to factorize, and where it lies in the AnnData."""
 
     matrix: Matrix  # float32, the sampled cells x the used genes, divided by `scales`
@@ -36,16 +37,17 @@ class Table(NamedTuple):
     genes: np.ndarray
     chosen: np.ndarray  # the genes of `mask_var`, some of which may be unusable
     scales: np.ndarray | None
+    value_scale: ValueScale  # before any scaling
 
 
 def read_settings(
     *, loss: Loss, solver: Solver, theta: float | None, max_iter: int, tol: float, random_state: int
-) -> Settings:
+) -> NMFSettings:
     """Check the solver's arguments."""
     check_choice("loss", loss, ("frobenius", "kl"))
     check_choice("solver", solver, ("auto", "mu"))
-    return Settings(
-        rules=Rules(loss, solver),
+    return NMFSettings(
+        rules=UpdateRules(loss, solver),
         theta=theta,
         max_iter=check_integer("max_iter", max_iter, least=1),
         tol=check_number("tol", tol),
@@ -53,7 +55,7 @@ def read_settings(
     )
 
 
-def describe_settings(settings: Settings, layer: str | None, use_raw: bool) -> dict[str, Any]:
+def describe_settings(settings: NMFSettings, layer: str | None, use_raw: bool) -> dict[str, Any]:
     """Return the entries of `params` that every non-negative method has."""
     return {
         **settings.rules._asdict(),
@@ -80,7 +82,7 @@ def scan_values(adata: AnnData, source: Source, chosen: np.ndarray, wanted: np.n
     return scan(adata, source, chosen, wanted, if_negative=_IF_NEGATIVE, check=check)
 
 
-def read_table(
+def read_nmf_input(
     adata: AnnData,
     source: Source,
     *,
@@ -88,7 +90,7 @@ def read_table(
     scale_genes: bool = False,
     max_cells: int | None = None,
     seed: int = 0,
-) -> Table:
+) -> NMFInput:
     """Read at most `max_cells` cells, leaving out genes and cells that hold nothing to fit."""
     if max_cells is not None:
         max_cells = check_integer("max_cells", max_cells, least=2)
@@ -111,11 +113,18 @@ def read_table(
             "every gene used. They get zero weights and no cluster; see the `_used` columns."
         )
     matrix, scales = cut(matrix, filled, None), spreads[usable] if scale_genes else None
-    matrix = matrix if scales is None else divide_genes(matrix, scales)
-    return Table(matrix, found.sampled[filled], cells, spread(usable, chosen), chosen, scales)
+    return NMFInput(
+        matrix=matrix if scales is None else divide_genes(matrix, scales),
+        sampled=found.sampled[filled],
+        cells=cells,
+        genes=spread(usable, chosen),
+        chosen=chosen,
+        scales=scales,
+        value_scale=value_scale(matrix),
+    )
 
 
-def read_start(init: Init, table: Table, rank: int) -> Literal["nndsvd", "random"] | Start:
+def read_start(init: Init, given: NMFInput, rank: int) -> Literal["nndsvd", "random"] | Start:
     """Check `init`. The user's own factors are cut to the used cells and genes."""
     if isinstance(init, str) and init in ("nndsvd", "random"):
         return init
@@ -125,14 +134,14 @@ def read_start(init: Init, table: Table, rank: int) -> Literal["nndsvd", "random
             f"{init if isinstance(init, str) else type(init).__name__!r}."
         )
     usages, loadings = (np.asarray(side, dtype=np.float64) for side in init)
-    genes = table.genes if loadings.shape[:1] == table.genes.shape else table.genes[table.chosen]
-    if usages.shape != (len(table.cells), rank) or loadings.shape != (len(genes), rank):
+    genes = given.genes if loadings.shape[:1] == given.genes.shape else given.genes[given.chosen]
+    if usages.shape != (len(given.cells), rank) or loadings.shape != (len(genes), rank):
         raise ValueError(
-            f"`init` must hold usages of shape {(len(table.cells), rank)} (cells x components) and "
+            f"`init` must hold usages of shape {(len(given.cells), rank)} (cells x components) and "
             f"loadings of shape {(len(genes), rank)} (genes x components), not {usages.shape} and "
             f"{loadings.shape}."
         )
     if not all(np.isfinite(side).all() and side.min() >= 0 for side in (usages, loadings)):
         raise ValueError("`init` has negative, NaN or infinite values. Replace them with zeros.")
-    scales = 1 if table.scales is None else table.scales
-    return usages[table.sampled].T, loadings[genes].T / scales
+    scales = 1 if given.scales is None else given.scales
+    return usages[given.sampled].T, loadings[genes].T / scales

@@ -8,11 +8,11 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.nmf.consensus import MAX_SAMPLES
-from .._core.nmf.fit import Fit
+from .._core.nmf.fit import Factorization
 from .._core.nmf.scores import sparseness, winners
 from .arguments import check_integer
 from .inputs import read_column
-from .nmf_inputs import Table
+from .nmf_inputs import NMFInput
 from .results import Result, Slots, StoredFit, name_slots, read_entry, read_fit, read_slot, spread
 
 METHODS = ("nsnmf", "nmf")
@@ -38,18 +38,21 @@ def labelling_factors(entry: Mapping[str, Any]) -> slice:
     return slice(first, first + rank)
 
 
-def fit_result(slots: Slots, table: Table, fit: Fit, params: Mapping[str, Any]) -> Result:
+def fit_result(
+    slots: Slots, given: NMFInput, fit: Factorization, params: Mapping[str, Any]
+) -> Result:
     """Lay out a fit as `tl.nmf` documents it."""
     best, rank = fit.best, fit.best.usages.shape[1]
     n_kept, is_consensus = fit.usages.shape[1] // rank, fit.programmes is not None
     amounts = fit.usages.sum(axis=0, dtype=np.float64)
     uns = {
         "params": dict(params),
+        "value_scale": given.value_scale._asdict(),
         "converged": bool(fit.run_converged.all())
         if n_kept > 1 or is_consensus
         else best.converged,
         "n_iter": best.n_iter,
-        "n_fitted_cells": len(table.sampled),
+        "n_fitted_cells": len(given.sampled),
         "loss": best.trace,
         "run_losses": fit.run_losses,
         "best_run": fit.best_index,
@@ -75,14 +78,14 @@ def fit_result(slots: Slots, table: Table, fit: Fit, params: Mapping[str, Any]) 
                 winners(weights[:, labelling_factors(uns)]), used, rank
             ),
         }
-        for weights, used in ((fit.usages, table.cells), (fit.loadings, table.genes))
+        for weights, used in ((fit.usages, given.cells), (fit.loadings, given.genes))
     )
     loadings = fit.loadings
-    if table.scales is not None:
-        loadings = loadings * table.scales.astype(np.float32)[:, None]
-        var[slots.column("scale")] = spread(table.scales, table.genes)
-    obsm = {slots.factors: spread(fit.usages, table.cells)}
-    return Result(slots, uns, obsm, {slots.key: spread(loadings, table.genes)}, obs, var)
+    if given.scales is not None:
+        loadings = loadings * given.scales.astype(np.float32)[:, None]
+        var[slots.column("scale")] = spread(given.scales, given.genes)
+    obsm = {slots.factors: spread(fit.usages, given.cells)}
+    return Result(slots, uns, obsm, {slots.key: spread(loadings, given.genes)}, obs, var)
 
 
 def fitted_loadings(adata: AnnData, fit: StoredFit) -> np.ndarray:

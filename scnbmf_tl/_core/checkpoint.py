@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import jax
 import numpy as np
@@ -34,8 +35,9 @@ class Checkpoint(NamedTuple):
         partial.replace(self.path)
 
     def load(self, like: Any) -> Any:
-        """Return the saved tree, which has the structure of `like`, or None if there is none."""
-        if not self.path.exists():
+        """Return the saved tree, which has the structure of `like`, or None if none is whole."""
+        try:
+            with self.path.open("rb") as file, np.load(file) as saved:
+                return jax.tree.unflatten(jax.tree.structure(like), saved.values())
+        except (FileNotFoundError, BadZipFile, EOFError, ValueError):
             return None
-        with np.load(self.path) as saved:
-            return jax.tree.unflatten(jax.tree.structure(like), saved.values())

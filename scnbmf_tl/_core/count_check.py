@@ -24,7 +24,7 @@ _SUMMARY = np.dtype(
     ]
 )
 # No logarithm of a count reaches this, in base 2 or more.
-_LARGEST_LOGARITHM = 25
+LARGEST_LOGARITHM = 25
 # As wide below a whole number, itself included, as above it, at any number of decimals.
 _NEAR_WHOLE = -0.1999, 0.2001
 _CELLS_TO_PAIR = 64
@@ -72,7 +72,7 @@ def find_transformed(
     cells |= _rescaled(summary, ~cells, read_cells)
     if not cells.any():
         return None
-    if (largest := summary["largest"][cells].max()) < _LARGEST_LOGARITHM:
+    if (largest := summary["largest"][cells].max()) < LARGEST_LOGARITHM:
         return Transformed(
             cells, f"the values are fractions no larger than {largest:.3g}, as after `sc.pp.log1p`"
         )
@@ -120,12 +120,12 @@ def _is_whole(values: np.ndarray, tolerance: float = _ROUNDING) -> np.ndarray:
 
 def _too_low(summary: np.ndarray) -> np.ndarray:
     """Mark cells of small fractions, unless they are the shallow end of estimated counts."""
-    low = summary["fractional"] & (summary["largest"] < _LARGEST_LOGARITHM)
+    low = summary["fractional"] & (summary["largest"] < LARGEST_LOGARITHM)
     higher = summary[summary["fractional"] & ~low]
     if not len(higher):
         # Among cells of whole numbers, a stray fraction proves nothing.
         return low & (low.all() | (summary["n_under"] < 0.9 * summary["n_values"]))
-    is_gap = higher["largest"].min() > 4 * _LARGEST_LOGARITHM
+    is_gap = higher["largest"].min() > 4 * LARGEST_LOGARITHM
     # A failed library is low too, but it has few genes.
     return low & is_gap & (summary["n_values"] > np.median(higher["n_values"]) / 2)
 

@@ -1,5 +1,7 @@
 """Choosing where JAX computes."""
 
+import os
+from functools import cache
 from typing import Any, TypeAlias
 
 import jax
@@ -10,6 +12,11 @@ Device: TypeAlias = Any
 
 def resolve_device(device: str | Device | None) -> Device:
     """Turn None (JAX's best), "cpu", "gpu", "gpu:1" or a JAX device into a JAX device."""
+    if _first_user() != os.getpid():
+        raise RuntimeError(
+            "This process was forked after a fit, and JAX hangs in such a process. Start workers "
+            'with `multiprocessing.get_context("spawn")`, or with joblib.'
+        )
     if device is None:
         return jax.local_devices()[0]
     if isinstance(device, jax.Device):
@@ -23,3 +30,9 @@ def resolve_device(device: str | Device | None) -> Device:
             f"JAX has no device {device!r} here; it has {present}. Leave `device` out, or install "
             "this package with its `cuda` or `tpu` extra."
         ) from None
+
+
+@cache
+def _first_user() -> int:
+    """Return the id of the process that started JAX. A fork inherits it, but not JAX's threads."""
+    return os.getpid()

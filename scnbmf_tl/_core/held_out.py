@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+
+from .blocks import totals
 
 N_FOLDS = 4
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 2000
@@ -27,9 +30,15 @@ class Comparison(NamedTuple):
     suggested: int | None  # None if no rank clearly beats the baseline
 
 
-def n_held_out(n_cells: int) -> int:
-    """Say how many cells are held out."""
-    return min(round(_HELD_OUT_SHARE * n_cells), _MOST_HELD_OUT)
+def steady_sizes(counts: sparse.csr_array) -> np.ndarray:
+    """Measure each cell's depth with genes weighted by their mean over their variance.
+
+    A plain total gives away the count of a high, noisy gene, so a factor could predict that gene
+    from the others even if all are independent.
+    """
+    means = totals(counts, axis=0) / counts.shape[0]
+    variances = totals(counts.power(2), axis=0) / counts.shape[0] - means**2
+    return counts @ (means / np.maximum(variances, means))
 
 
 def hold_out_cells(levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -38,7 +47,8 @@ def hold_out_cells(levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     is_spare = np.ones(len(levels), dtype=bool)
     for codes in levels[order].T:
         is_spare[np.unique(codes, return_index=True)[1]] = False
-    return np.isin(np.arange(len(levels)), order[is_spare][: n_held_out(len(levels))])
+    n_held = min(round(_HELD_OUT_SHARE * len(levels)), _MOST_HELD_OUT)
+    return np.isin(np.arange(len(levels)), order[is_spare][:n_held])
 
 
 def gene_folds(n_genes: int, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,11 +1,13 @@
 """Refusing a job that can't fit, before it starts."""
 
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from .devices import Device
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def check_memory(n_bytes: float, job: str, remedy: str, device: Device | None = None) -> None:
@@ -30,5 +32,21 @@ def host_memory() -> float:
     if not hasattr(os, "sysconf"):
         return float("inf")
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(physical, int(limit)) if limit.isdigit() else physical
+    return min([physical, *_cgroup_limits()])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Yield the limits of this process's control group and those above it, as Slurm sets them."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 1 has a tree for each controller. Version 2 has one tree, and names none.
+        name, own = (
+            "memory.limit_in_bytes" if controllers else "memory.max",
+            PurePosixPath(group[1:]),
+        )
+        for folder in (own, *own.parents):
+            # A container sees only part of the tree, and "max" stands for no limit.
+            with suppress(OSError, ValueError):
+                yield int((_CGROUP_ROOT / controllers / folder / name).read_text())

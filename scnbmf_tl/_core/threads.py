@@ -45,11 +45,18 @@ def open_threads(n_threads: int | None = None) -> Iterator[tuple[ThreadPoolExecu
 
 
 def _hold() -> tuple[Any, int]:
-    # BLAS's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
-    n_threads = min((pool["num_threads"] for pool in _blas().info()), default=os.cpu_count() or 1)
-    return _blas().limit(limits=1), n_threads
+    # A library's own count already reflects OMP_NUM_THREADS, the CPU affinity and threadpoolctl.
+    blas = _libraries().select(user_api="blas")
+    counts = [pool["num_threads"] for pool in blas.info()]
+    if not counts:  # threadpoolctl can't see Apple's Accelerate, but it sees scikit-learn's OpenMP
+        counts = [pool["num_threads"] for pool in _libraries().info()]
+        limits = (
+            os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
+        )
+        counts += [int(limit) for limit in limits if limit.isdigit() and int(limit)][:1]
+    return blas.limit(limits=1), min(counts, default=os.cpu_count() or 1)
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()

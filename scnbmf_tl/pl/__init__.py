@@ -3,6 +3,7 @@
 from ._association import factor_association
 from ._biclusters import biclusters
 from ._consensus import consensus
+from ._deviant_genes import deviant_genes
 from ._factors import convergence, deviance_explained, loadings
 from ._noise import dispersion, zero_fraction
 from ._rank import select_rank
@@ -15,6 +16,7 @@ __all__ = [
     "consensus",
     "convergence",
     "deviance_explained",
+    "deviant_genes",
     "dispersion",
     "factor_association",
     "loadings",

@@ -88,7 +88,7 @@ def consensus(
     for position, (_, labels, order) in enumerate(runs):
         drawn = np.sort(evenly_spaced(order, _MOST_DRAWN_SAMPLES))
         matrix = consensus_matrix(labels[drawn])
-        tree = average_linkage(matrix)
+        tree = average_linkage(labels[drawn])
         tree_ax, track_ax, ax = page.panel(position)
         _draw_tree(tree_ax, tree)
         tree_ax.set_title(f"k = {ranks[position]}", fontsize=_TITLE_POINTS, pad=3)
@@ -196,7 +196,8 @@ def _draw_curve(ax: Axes, survey: Mapping[str, Any]) -> None:
         ax.plot(baseline, "o--", color="0.55", markersize=3, linewidth=1, label="permuted")
     if suggested is not None:
         ax.axvline(suggested, color="#08519c", alpha=0.12, linewidth=10)
-    verdict = "no rank suggested" if suggested is None else f"suggested rank: {suggested}"
+    reason = f": {survey['verdict']}" if "verdict" in survey else " suggested"
+    verdict = f"no rank{reason}" if suggested is None else f"suggested rank: {suggested}"
     ax.set_title(verdict, fontsize=_TITLE_POINTS, pad=3)
     ax.set_xlabel("rank k", fontsize=TEXT_POINTS)
     ax.set_ylabel("cophenetic coefficient", fontsize=TEXT_POINTS)

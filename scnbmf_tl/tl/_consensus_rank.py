@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._adata.arguments import NMF_MAX_ITER, NMF_TOL, check_choice, check_integer, check_number
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
-from .._adata.nmf_inputs import Table, describe_settings, read_settings, read_table
+from .._adata.nmf_inputs import NMFInput, describe_settings, read_nmf_input, read_settings
 from .._adata.nmf_results import (
     check_consensus_size,
     cluster_column,
@@ -21,12 +21,15 @@ from .._adata.nmf_results import (
 )
 from .._adata.results import Result, Slots, check_free, name_slots, spread, write_results
 from .._adata.stream import open_source
+from .._core.nmf.gradients import Gradients, find_gradients
 from .._core.nmf.survey import (
     BASELINE_RUNS,
+    LEAST_RUNS,
     RankResult,
     Survey,
     beats_baseline,
     permute_genes,
+    permute_within_depths,
     suggest_rank,
     survey_ranks,
 )
@@ -34,6 +37,14 @@ from .._core.nmf.updates import Loss, Solver
 from .._core.sharding import Devices, resolve_mesh
 
 _MEASURES = ("cophenetic", "dispersion", "silhouette", "loss", "residual", "explained_variance")
+_REASONS = {
+    "no structure": "No structure found: none of the ranks {ranks} gives clusters clearly better "
+    "than those of permuted data.",
+    "gradient": "The samples form a gradient, not classes: they lie along one curve with no gaps, "
+    "and the clusters are cuts through it.",
+    "too few runs": f"{{n_runs}} runs can agree by chance. Pass `n_runs` of at least {LEAST_RUNS}, "
+    "and 30 or more to be reliable.",
+}
 
 
 def consensus_rank(
@@ -63,7 +74,7 @@ def consensus_rank(
     data, if it removes over 1.5 times the share of the loss that the same rank removes there,
     and its cophenetic coefficient is at most 0.01 below the baseline's. Of such ranks whose
     every factor has a cluster, the largest within 0.01 of their highest coefficient is suggested.
-    If there is none, a warning says so.
+    If there is none, or the samples form a gradient with no gaps, a warning says so instead.
 
     Parameters
     ----------
@@ -72,14 +83,14 @@ def consensus_rank(
     ranks
         The numbers of clusters to try, each at least 2.
     n_runs
-        The restarts at each rank, at least 2. All start at random.
+        The restarts at each rank, at least 2, and 6 for a suggestion. All start at random.
     method
         "nmf" or "nsnmf".
     theta
         For "nsnmf" only; 0.5 by default.
     n_permutations
         How many permuted copies make the baseline, each with up to 10 restarts a rank. With 0 the
-        suggestion rests on the cophenetic coefficient alone, and noise gets one too.
+        suggestion rests on the cophenetic coefficient alone, and noise can get one too.
     loss, solver, layer, use_raw, mask_var, max_iter, tol, random_state, device, progress, copy
         As in `tl.nmf`.
     key_added
@@ -90,7 +101,8 @@ def consensus_rank(
     None, or the copy. These slots are written, here for rank 3:
 
     `uns["consensus_rank"]`
-        `params`, `suggested_rank` (if there is structure) and `summary`, a table by rank:
+        `params`; the `verdict`, which is "classes", "gradient", "no structure" or "too few runs";
+        for classes the `suggested_rank`; and `summary`, a table by rank:
         `cophenetic`, `dispersion`, `silhouette`, the best run's `loss`, `residual`,
         `explained_variance` and `gain`, `baseline_cophenetic`, `baseline_gain`, `beats_baseline`,
         `n_clusters`, `n_converged`, and `status` ("ok", "one cluster" or "failed").
@@ -118,34 +130,42 @@ def consensus_rank(
     n_permutations = check_integer("n_permutations", n_permutations, least=0)
     source = open_source(adata, layer, use_raw=use_raw, copy=copy)
     check_consensus_size(adata.n_obs)
-    table = read_table(adata, source, mask_var=mask_var)
-    ranks = _read_ranks(ranks, *table.matrix.shape)
+    given = read_nmf_input(adata, source, mask_var=mask_var)
+    ranks = _read_ranks(ranks, *given.matrix.shape)
     kinds = method, "consensus_at_rank"
     check_free(adata, slots, *(rank_slots(slots.key, kind, k) for kind in kinds for k in ranks))
 
     n_runs, baseline_runs = int(n_runs), min(int(n_runs), BASELINE_RUNS)
     total = len(ranks) * (n_runs + n_permutations * baseline_runs)
     rng = np.random.default_rng(settings.seed)
+    gradients = find_gradients(given.matrix, np.random.default_rng([settings.seed, 1]))
+    permute = permute_within_depths if gradients.follows_depth else permute_genes
     with progress_bar("consensus_rank", progress, unit=" runs", total=total) as advance:
         shared: dict[str, Any] = {"device": target, "on_run": advance, "batch_runs": n_runs}
-        survey = survey_ranks(table.matrix, settings, ranks, n_runs, **shared)
+        survey = survey_ranks(given.matrix, settings, ranks, n_runs, **shared)
         baselines = [
-            survey_ranks(permute_genes(table.matrix, rng), settings, ranks, baseline_runs, **shared)
+            survey_ranks(permute(given.matrix, rng), settings, ranks, baseline_runs, **shared)
             for _ in range(n_permutations)
         ]
 
     summary = _summary(ranks, survey, baselines)
     eligible = summary["beats_baseline"] & (summary["n_clusters"] == summary.index)
-    suggested = suggest_rank(ranks, survey.cophenetic, eligible.to_numpy())
-    _report(summary, suggested, n_runs, settings.max_iter)
+    verdict = "classes" if eligible.any() else "no structure"
+    if n_runs < LEAST_RUNS:
+        verdict = "too few runs"
+    elif gradients.is_all:
+        verdict = "gradient"
+    suggested = suggest_rank(ranks, survey.cophenetic, eligible.to_numpy() & (verdict == "classes"))
+    _report(summary, verdict, gradients, n_runs, settings.max_iter)
     params = describe_settings(settings, layer, use_raw) | {"n_runs": n_runs}
     uns = {
         "params": params | {"method": method, "ranks": ranks, "n_permutations": n_permutations},
         "summary": summary,
         "suggested_rank": suggested,
+        "verdict": verdict,
     }
     params |= {"init": "random", "combine": "best", "scale_genes": False}
-    results = _results(slots, table, survey, method, params, uns)
+    results = _results(slots, given, survey, method, params, uns)
     stale = _stale_fits(adata, slots.key, kept=[result.slots.key for result in results])
     written = write_results(adata, *results, *stale, copy=copy)
     for result in stale:
@@ -202,7 +222,9 @@ def _summary_row(result: RankResult) -> dict[str, float]:
     }
 
 
-def _report(summary: pd.DataFrame, suggested: int | None, n_runs: int, max_iter: int) -> None:
+def _report(
+    summary: pd.DataFrame, verdict: str, gradients: Gradients, n_runs: int, max_iter: int
+) -> None:
     marked = summary["status"][summary["status"] != "ok"].to_dict()
     if marked:
         warn(f"These ranks gave no usable consensus, and can't be suggested: {marked}.")
@@ -213,16 +235,16 @@ def _report(summary: pd.DataFrame, suggested: int | None, n_runs: int, max_iter:
             "the consensus. Raise `max_iter` or `tol`.",
             ConvergenceWarning,
         )
-    if suggested is None:
-        warn(
-            f"No structure found: none of the ranks {summary.index.tolist()} gives clusters "
-            "clearly better than those of permuted data, so no rank is suggested."
-        )
+    if verdict != "classes":
+        reason = _REASONS[verdict].format(ranks=summary.index.tolist(), n_runs=n_runs)
+        if gradients.follows_depth and verdict != "too few runs":
+            reason += " Their main difference goes with their totals, as depth does."
+        warn(f"{reason} No rank is suggested.")
 
 
 def _results(
     slots: Slots,
-    table: Table,
+    given: NMFInput,
     survey: Survey,
     method: str,
     params: Mapping[str, Any],
@@ -232,11 +254,11 @@ def _results(
     obs: dict[str, Any] = {}
     for rank, (fit, labels, consensus) in survey.results.items():
         of_rank = rank_slots(slots.key, method, rank)
-        fits.append(fit_result(of_rank, table, fit, {**params, "n_comps": rank}))
-        obs[of_rank.key] = cluster_column(consensus.clusters, table.cells, rank)
-        obs[of_rank.column("confidence")] = spread(consensus.confidence, table.cells)
-        obs[of_rank.column("order")] = spread(consensus.tree.order.argsort(), table.cells, fill=-1)
-        obsm[of_rank.column("runs")] = spread(labels, table.cells, fill=-1)
+        fits.append(fit_result(of_rank, given, fit, {**params, "n_comps": rank}))
+        obs[of_rank.key] = cluster_column(consensus.clusters, given.cells, rank)
+        obs[of_rank.column("confidence")] = spread(consensus.confidence, given.cells)
+        obs[of_rank.column("order")] = spread(consensus.tree.order.argsort(), given.cells, fill=-1)
+        obsm[of_rank.column("runs")] = spread(labels, given.cells, fill=-1)
     return [*fits, Result(slots, uns, obsm=obsm, obs=obs)]
 
 

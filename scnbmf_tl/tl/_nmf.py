@@ -18,18 +18,18 @@ from .._adata.inputs import Default, MaskVar
 from .._adata.nmf_inputs import (
     Init,
     describe_settings,
+    read_nmf_input,
     read_settings,
     read_start,
-    read_table,
 )
-from .._adata.nmf_projection import place_cells
+from .._adata.nmf_projection import project_source
 from .._adata.nmf_results import fit_result
 from .._adata.results import Slots, check_free, name_slots, write_results
 from .._adata.stream import MAX_CELLS, open_source
 from .._core.nmf.fit import Combine, combine_runs
-from .._core.nmf.problem import open_problem
-from .._core.nmf.projection import freeze
-from .._core.nmf.restarts import Settings, solve_runs
+from .._core.nmf.prepared import prepare_matrix
+from .._core.nmf.projection import fix_loadings
+from .._core.nmf.restarts import NMFSettings, solve_runs
 from .._core.nmf.updates import Loss, Solver
 from .._core.sharding import Devices, Hosts, resolve_mesh
 
@@ -218,7 +218,7 @@ def _factorize(
     adata: AnnData,
     slots: Slots,
     request: _Request,
-    settings: Settings,
+    settings: NMFSettings,
     device: Devices,
     progress: bool | None,
     copy: bool,
@@ -236,7 +236,7 @@ def _factorize(
         adata, request.layer, use_raw=request.use_raw, copy=copy, hosts=Hosts.of(mesh)
     )
     check_free(adata, slots)
-    table = read_table(
+    given = read_nmf_input(
         adata,
         source,
         mask_var=request.mask_var,
@@ -244,19 +244,19 @@ def _factorize(
         max_cells=request.max_cells,
         seed=settings.seed,
     )
-    rank = check_n_comps(request.n_comps, *table.matrix.shape)
-    start = read_start(request.init, table, rank)
+    rank = check_n_comps(request.n_comps, *given.matrix.shape)
+    start = read_start(request.init, given, rank)
     with (
-        open_problem(table.matrix, rank, n_runs, mesh) as problem,
+        prepare_matrix(given.matrix, rank, n_runs, settings.rules.loss, mesh) as prepared,
         progress_bar(slots.method, progress, unit=" iterations") as advance,
     ):
-        runs = solve_runs(problem, settings, rank, n_runs, start, advance)
-        fit = combine_runs(problem, runs, settings, combine)
-    if len(table.sampled) < table.cells.sum():
-        frozen = freeze(fit.loadings, fit.smoothing, settings.rules.loss, table.scales, rank)
-        placed = place_cells(source, table.genes, frozen, progress)
-        table, fit = (
-            table._replace(cells=placed.used),
+        runs = solve_runs(prepared, settings, rank, n_runs, start, advance)
+        fit = combine_runs(prepared, runs, settings, combine)
+    if len(given.sampled) < given.cells.sum():
+        fixed = fix_loadings(fit.loadings, fit.smoothing, settings.rules.loss, given.scales, rank)
+        placed = project_source(source, given.genes, fixed, progress)
+        given, fit = (
+            given._replace(cells=placed.used),
             fit._replace(usages=placed.usages[placed.used]),
         )
     params = describe_settings(settings, request.layer, request.use_raw) | {
@@ -264,9 +264,9 @@ def _factorize(
         "init": start if isinstance(start, str) else "given",
         "n_runs": n_runs,
         "combine": combine,
-        "scale_genes": table.scales is not None,
+        "scale_genes": given.scales is not None,
     }
-    result = fit_result(slots, table, fit, params)
+    result = fit_result(slots, given, fit, params)
     if not result.uns["converged"]:
         warn(
             f"{slots.method} reached `max_iter={settings.max_iter}` before the loss settled. Raise "

@@ -19,11 +19,11 @@ from .._adata.design import as_names
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
 from .._adata.nb_inputs import read_nb_input
-from .._adata.nmf_inputs import read_settings, read_table
+from .._adata.nmf_inputs import read_nmf_input, read_settings
 from .._adata.results import Result, name_slots, write_results
 from .._adata.stream import MAX_CELLS, Source, cut, open_source
 from .._core.blocks import Matrix, totals
-from .._core.held_out import N_FOLDS, compare_ranks, hold_out_cells
+from .._core.held_out import N_FOLDS, compare_ranks, hold_out_cells, steady_sizes
 from .._core.nb.fit import Specification, fit_nb
 from .._core.nb.held_out import held_out_deviances
 from .._core.nb.inference.solver import MAX_ITER, TOL, Controls
@@ -167,6 +167,8 @@ def _nbmf_errors(
     ranks, seed = params["ranks"], params["random_state"]
     given = read_nb_input(adata, source, mask_var, params | {"check_values": check_values})
     design = given.design.of_cells(given.counts.sampled)
+    if params["size_factor_key"] is None:
+        design = design._replace(library_sizes=steady_sizes(given.counts.matrix))
     # The fit keeps each covariate's extremes as it keeps each level, so nothing is extrapolated.
     values = design.covariates
     levels = np.hstack([design.levels, values == values.min(axis=0), values == values.max(axis=0)])
@@ -202,7 +204,7 @@ def _nmf_errors(
     solving = {name: params[name] for name in ("loss", "max_iter", "tol", "random_state")}
     settings, ranks = read_settings(solver="auto", theta=None, **solving), params["ranks"]
     reading = {name: params[name] for name in ("scale_genes", "max_cells")}
-    matrix = read_table(adata, source, mask_var=mask_var, seed=settings.seed, **reading).matrix
+    matrix = read_nmf_input(adata, source, mask_var=mask_var, seed=settings.seed, **reading).matrix
     _, train, test = _split(matrix, np.zeros((matrix.shape[0], 0)), params)
     with progress_bar("select_rank", progress, unit=" ranks", total=len(ranks)) as advance:
         return _Errors(*held_out_errors(train, test, ranks, settings, device, advance))

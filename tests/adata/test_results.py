@@ -32,7 +32,7 @@ def fit_all(adata, seed):
         snb.tl.nmf(adata, 3, init="random", random_state=seed)
         snb.tl.nsnmf(adata, 3, init="random", random_state=seed)
         snb.tl.biclusters(adata)
-        snb.tl.consensus_rank(adata, 2, n_runs=3, n_permutations=0, random_state=seed)
+        snb.tl.consensus_rank(adata, 2, n_runs=6, n_permutations=0, random_state=seed)
     return adata
 
 

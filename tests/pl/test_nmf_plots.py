@@ -18,7 +18,7 @@ def surveyed(n_samples, ranks):
     adata = ad.AnnData(sparse.csr_matrix(counts), uns={"kind_colors": COLORS})
     adata.obs["kind"] = pd.Categorical.from_codes(kinds, ["CD4/CD8", "B", "NK"])
     adata.obs["age"] = np.where(kinds == 0, np.nan, kinds)
-    tl.consensus_rank(adata, ranks, n_runs=4, loss="frobenius")
+    tl.consensus_rank(adata, ranks, n_runs=6, loss="frobenius")
     tl.biclusters(adata, "consensus_rank_k3")
     return adata
 

@@ -48,6 +48,55 @@ def test_noise_gets_no_rank(loss, kind):
     assert adata.uns["consensus_rank"].get("suggested_rank") is None
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_samples", [30, 60])
+def test_logged_noise_of_uneven_depth_gets_no_rank(n_samples, seed):
+    rng = np.random.default_rng(seed)
+    means = rng.lognormal(0, 0.7, (n_samples, 1)) * rng.lognormal(1.5, 1, 300)
+    adata = ad.AnnData(np.log2(1 + rng.poisson(means)))
+    with pytest.warns(UserWarning, match="goes with their totals"):
+        tl.consensus_rank(adata, [2, 3], n_runs=10)
+    assert adata.uns["consensus_rank"].get("suggested_rank") is None
+
+
+def test_logged_classes_that_differ_in_depth_are_found():
+    adata = groups(2)
+    depths = np.where(adata.obs[["truth"]], 0.1, 1)
+    adata.X = np.log2(1 + np.random.default_rng(0).binomial(adata.X.astype(int), depths))
+    tl.consensus_rank(adata, [2, 3], n_runs=10)
+    assert adata.uns["consensus_rank"]["suggested_rank"] == 2
+
+
+@pytest.mark.parametrize("shape", ["mixture", "fold changes", "waves"])
+def test_a_gradient_is_not_taken_for_classes(shape):
+    rng = np.random.default_rng(0)
+    time, levels = rng.random((60, 1)), rng.gamma(2, 5, (2, 300))
+    means = {
+        "mixture": time * levels[0] + (1 - time) * levels[1],
+        "fold changes": levels[0] * np.exp(time * rng.normal(0, 1.5, 300)),
+        "waves": levels[0] * (0.1 + np.exp(-20 * (time - rng.random(300)) ** 2)),
+    }
+    adata = ad.AnnData(rng.poisson(means[shape]))
+    with pytest.warns(UserWarning, match="a gradient, not classes"):
+        tl.consensus_rank(adata, [2, 3], n_runs=10)
+    assert adata.uns["consensus_rank"]["verdict"] == "gradient"
+    assert adata.uns["consensus_rank"].get("suggested_rank") is None
+
+
+def test_classes_along_one_line_are_no_gradient():
+    rng = np.random.default_rng(0)
+    steps, levels = np.arange(60)[:, None] % 3 / 2, rng.gamma(2, 5, (2, 300))
+    adata = ad.AnnData(rng.poisson(steps * levels[0] + (1 - steps) * levels[1]))
+    tl.consensus_rank(adata, [2, 3], n_runs=10)
+    assert adata.uns["consensus_rank"]["verdict"] == "classes"
+
+
+def test_too_few_runs_suggest_nothing():
+    with pytest.warns(UserWarning, match="5 runs can agree by chance"):
+        adata = tl.consensus_rank(groups(), [2, 3], n_runs=5, copy=True)
+    assert adata.uns["consensus_rank"].get("suggested_rank") is None
+
+
 def test_a_rank_with_a_factor_that_wins_no_sample_is_not_suggested():
     # Three factors, of which the last is present in half the samples but never the largest.
     usages = np.column_stack([np.eye(2).repeat(10, axis=0), np.tile([0, 0.3], 10)])
@@ -73,7 +122,7 @@ def test_golub_agrees_with_r_and_with_the_diagnoses(data_folder):
 
 
 def test_each_ranks_fit_is_the_best_of_the_same_restarts_as_nmfs():
-    adata, options = groups(), {"n_runs": 4, "loss": "frobenius"}
+    adata, options = groups(), {"n_runs": 6, "loss": "frobenius"}
     tl.consensus_rank(adata, [3, 4], **options)
     tl.nmf(adata, 4, init="random", **options)
     np.testing.assert_array_equal(adata.varm["consensus_rank_k4"], adata.varm["nmf"])
@@ -84,7 +133,7 @@ def test_the_matrix_follows_its_samples():
     adata = groups()
     adata.X[5] = 0
     with pytest.warns(UserWarning, match="1 of 36 cells"):
-        tl.consensus_rank(adata, 3, n_runs=4, n_permutations=2)
+        tl.consensus_rank(adata, 3, n_runs=6, n_permutations=2)
     truth = np.where(np.arange(36) == 5, -1, adata.obs["truth"])
     matrix = get.consensus_matrix(adata, 3)
     np.testing.assert_array_equal(matrix, truth[:, None] == truth)
@@ -98,13 +147,13 @@ def test_the_matrix_follows_its_samples():
 def test_a_failed_rank_is_marked_and_the_rest_are_kept(monkeypatch):
     solve = survey.solve_runs
 
-    def overflow_at_two(problem, settings, rank, n_runs):
-        for run in solve(problem, settings, rank, n_runs):
+    def overflow_at_two(prepared, settings, rank, n_runs):
+        for run in solve(prepared, settings, rank, n_runs):
             yield run._replace(trace=np.array([np.inf])) if rank == 2 else run
 
     monkeypatch.setattr(survey, "solve_runs", overflow_at_two)
     with pytest.warns(UserWarning, match="{2: 'failed'}"):
-        adata = tl.consensus_rank(groups(), [2, 3], n_runs=4, copy=True)
+        adata = tl.consensus_rank(groups(), [2, 3], n_runs=6, copy=True)
     assert summary_of(adata)["status"].tolist() == ["failed", "ok"]
     assert adata.uns["consensus_rank"]["suggested_rank"] == 3
     assert "consensus_rank_k2" not in adata.uns
@@ -113,7 +162,7 @@ def test_a_failed_rank_is_marked_and_the_rest_are_kept(monkeypatch):
 def test_one_shared_label_is_marked_and_can_be_saved(tmp_path):
     adata = ad.AnnData(np.tile(np.arange(1.0, 21), (8, 1)))
     with pytest.warns(UserWarning, match="one cluster|No structure"):
-        tl.consensus_rank(adata, [2], n_runs=2, method="nsnmf", theta=0, loss="frobenius")
+        tl.consensus_rank(adata, [2], n_runs=6, method="nsnmf", theta=0, loss="frobenius")
     adata.write_h5ad(tmp_path / "a.h5ad")
     loaded = ad.read_h5ad(tmp_path / "a.h5ad")
     assert summary_of(loaded)["status"].tolist() == ["one cluster"]
@@ -123,16 +172,16 @@ def test_one_shared_label_is_marked_and_can_be_saved(tmp_path):
 @pytest.mark.parametrize("copy", [False, True])
 def test_a_second_survey_clears_the_ranks_of_the_first(copy):
     adata = groups()
-    tl.consensus_rank(adata, [2, 3], n_runs=3)
-    found = tl.consensus_rank(adata, [3], n_runs=3, copy=copy) or adata
+    tl.consensus_rank(adata, [2, 3], n_runs=6)
+    found = tl.consensus_rank(adata, [3], n_runs=6, copy=copy) or adata
     names = [*found.uns, *found.obs, *found.var, *found.obsm, *found.varm]
     assert not [name for name in names if "k2" in name]
     assert ("consensus_rank_k2" in adata.uns) == copy
 
 
 def test_runs_cut_short_are_reported():
-    with pytest.warns(ConvergenceWarning, match="4 runs reached `max_iter=20`"):
-        adata = tl.consensus_rank(groups(), [3], n_runs=4, max_iter=20, copy=True)
+    with pytest.warns(ConvergenceWarning, match="6 runs reached `max_iter=20`"):
+        adata = tl.consensus_rank(groups(), [3], n_runs=6, max_iter=20, copy=True)
     assert summary_of(adata)["n_converged"][3] == 0
 
 

@@ -15,7 +15,7 @@ from scnbmf_tl._core.nmf import host
 CALLS = {
     "nmf": partial(tl.nmf, n_comps=2, key_added="fit_k2"),
     "nsnmf": partial(tl.nsnmf, n_comps=2, key_added="fit_k2"),
-    "consensus_rank": partial(tl.consensus_rank, ranks=[2], n_runs=3, key_added="fit"),
+    "consensus_rank": partial(tl.consensus_rank, ranks=[2], n_runs=6, key_added="fit"),
 }
 COUNTS = np.random.default_rng(0).poisson(1 + 60 * np.kron(np.eye(2), np.ones((10, 15))))
 
@@ -192,7 +192,7 @@ def test_an_interrupted_fit_changes_nothing(call, adata, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(host, "advance", interrupt)
+    monkeypatch.setattr(host, "run_round", interrupt)
     with pytest.raises(KeyboardInterrupt):
         call(adata, n_runs=4)
     assert not any(slots(adata))
@@ -201,7 +201,7 @@ def test_an_interrupted_fit_changes_nothing(call, adata, monkeypatch):
 def test_the_seed_decides_and_the_global_generator_is_untouched(call, adata):
     before = np.random.get_bit_generator().state
     first, again, other = (
-        call(adata, n_runs=3, random_state=seed, copy=True).uns["fit_k2"]["run_losses"].tolist()
+        call(adata, n_runs=6, random_state=seed, copy=True).uns["fit_k2"]["run_losses"].tolist()
         for seed in (1, 1, 2)
     )
     assert first == again != other

@@ -8,13 +8,16 @@ import anndata as ad
 import dask.array as da
 import numpy as np
 import pytest
+import scanpy as sc
 from planted import plant
 from scipy.optimize import nnls
 from scipy.special import kl_div
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 from scnbmf_tl import get, io, tl
 from scnbmf_tl._adata import stream
+from scnbmf_tl._core.nmf import projection
 
 FITS = {
     "frobenius": (tl.nmf, {}),
@@ -80,6 +83,50 @@ def test_missing_genes_leave_the_loss_and_usages_are_optimal(adata, loss):
     np.testing.assert_allclose(ours, lowest, rtol=2e-3)
 
 
+def test_a_projection_reports_its_own_figures(adata, fit):
+    adata.X = adata.X.toarray()
+    query = tl.project(adata[:50].copy(), fit(adata, copy=True), key="fit", copy=True)
+    usages = query.obsm["fit"] @ query.uns["fit"].get(
+        "smoothing", np.eye(query.obsm["fit"].shape[1])
+    )
+    scales = np.asarray(query.var.get("fit_scale", 1))
+    residual = (((query.X - usages @ query.varm["fit"].T) / scales) ** 2).sum()
+    found = query.uns["fit"]
+    assert found["converged"]
+    assert found["residual"] == pytest.approx(residual, rel=1e-3)
+    assert found["explained_variance"] == pytest.approx(
+        1 - residual / ((query.X / scales) ** 2).sum(), abs=1e-4
+    )
+
+
+def test_a_projection_that_reaches_its_step_limit_says_so(adata, monkeypatch):
+    tl.nmf(adata, 4, loss="kl")
+    monkeypatch.setattr(projection, "MOST_ROUNDS", 1)
+    with pytest.warns(ConvergenceWarning, match="300 cells"):
+        tl.project(adata, adata, key="nmf", key_added="placed")
+    assert not adata.uns["placed"]["converged"]
+
+
+def test_logged_values_and_counts_are_not_projected_into_each_other(adata, tmp_path):
+    shares = sc.pp.normalize_total(adata, target_sum=1e4, copy=True)
+    logs = sc.pp.log1p(shares, copy=True)
+    estimates = ad.AnnData(adata.X * 0.97)
+    for data in (adata, shares, logs):
+        tl.nmf(data, 4)
+    io.write_model(logs, tmp_path / "model.h5ad")
+    for query, reference in [
+        (adata, tmp_path / "model.h5ad"),
+        (shares, logs),
+        (logs, adata),
+        (logs, shares),
+        (logs[:1].copy(), adata),
+    ]:
+        with pytest.raises(ValueError, match="scales differ"):
+            tl.project(query, reference, key="nmf")
+    for query, reference in [(adata, shares), (shares, adata), (estimates, adata), (logs, logs)]:
+        tl.project(query[:1].copy(), reference, key="nmf")
+
+
 def test_a_missing_type_stands_out(adata, fit):
     is_new = (adata.obs["cell_type"] == "type 0").to_numpy()
     reference = fit(adata[~is_new & (np.arange(300) % 2 > 0)].copy(), rank=3, copy=True)
@@ -137,11 +184,11 @@ from planted import plant
 from scnbmf_tl import tl
 from scnbmf_tl._core.nmf import accelerator
 
-advance, used = accelerator._advance, set()
+advance, used = accelerator._run_round, set()
 def watched(rules, block, *arguments):
     used.update(block.values.devices())
     return advance(rules, block, *arguments)
-accelerator._advance = watched
+accelerator._run_round = watched
 
 adata, mesh = plant(61, 50, 3), jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
 one, *others = (

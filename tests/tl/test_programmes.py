@@ -49,6 +49,13 @@ def test_stray_factors_are_dropped_and_lower_the_stability():
     assert found.n_outliers == 4
 
 
+def test_medians_are_of_factors_of_length_one():
+    runs = np.random.default_rng(0).dirichlet(np.full(8, 5), (9, 1))
+    expected = np.median(runs[:, 0] / np.linalg.norm(runs, axis=2), axis=0)
+    found = find_programmes(runs, "kl", best=0, seed=0)
+    np.testing.assert_allclose(found.loadings[:, 0], expected / expected.sum())
+
+
 @pytest.mark.parametrize("loss", ["frobenius", "kl"])
 @pytest.mark.parametrize("values", [np.full((9, 12), 3.0), np.eye(4)], ids=["constant", "identity"])
 def test_degenerate_matrices_give_a_finite_consensus(values, loss):

@@ -42,6 +42,14 @@ def test_overdispersed_noise_gets_no_rank(method):
     assert pl.select_rank(adata, show=False).get_title() == "No structure found"
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_few_independent_genes_get_no_rank_though_some_dominate_the_totals(seed):
+    rng = np.random.default_rng(seed)
+    means = rng.lognormal(0.5, 1.5, 100) * rng.gamma(2, 0.5, (1000, 100))
+    with pytest.warns(UserWarning, match="No structure"):
+        assert suggestion(ad.AnnData(rng.poisson(means)), [1, 2, 8]) is None
+
+
 @pytest.mark.parametrize("loss", ["frobenius", "kl"])
 def test_the_table_survives_a_file_and_is_plotted(loss, tmp_path):
     adata = plant(300, 200, 3, dispersion=0)

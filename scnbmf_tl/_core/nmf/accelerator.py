@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..blocks import Matrix
+from ..compiled import Program
 from ..devices import Device
 from ..memory import device_memory
 from .dense_block import DenseBlock
-from .solver import State, Tolerance, advance
-from .updates import Array, Rules, Side
+from .solver import RunState, Tolerance, run_round
+from .updates import Array, UpdateRules
 
 # TF32 and bfloat16 keep three digits at most, fewer than the stopping rule compares.
 _PRECISION = "highest"
@@ -38,22 +39,18 @@ class Accelerator(NamedTuple):
     fixed_rank: int
     replicas: tuple["Accelerator", ...] = ()  # the same matrix on further devices
 
-    def cross(self, side: Side, other: np.ndarray) -> Array:
-        """Multiply the matrix by the other side's factors."""
-        return _cross(self.block, side, other)
-
-    def advance(
+    def run_round(
         self,
-        rules: Rules,
-        state: State,
+        rules: UpdateRules,
+        state: RunState,
         smoothing: Array | None,
         n_steps: int,
         tolerance: Tolerance,
-    ) -> State:
+    ) -> RunState:
         """Run one round of the solver. The state stays on the device between rounds."""
         # A first round fed from the host would otherwise be compiled apart from the later ones.
         state = jax.device_put(state, self.device)
-        return _advance(rules, self.block, state, smoothing, np.int32(n_steps), tolerance)
+        return _run_round(rules, self.block, state, smoothing, np.int32(n_steps), tolerance)
 
     def map_batches(self, solve: Callable[..., Any], batches: Sequence[Any]) -> Iterator[Any]:
         """Call `solve(backend, batch)` for batches of runs, one on each device at a time."""
@@ -99,18 +96,12 @@ def open_accelerator(matrix: Matrix, rank: int, n_runs: int, device: Device) -> 
     return Accelerator(DenseBlock(values), device, math.ceil(n_runs / n_batches), rank)
 
 
-@partial(jax.jit, static_argnums=0)
+@Program.with_static(1)
 def _densify(shape: tuple[int, int], cells: Array, genes: Array, values: Array) -> Array:
     return jnp.zeros(shape, values.dtype).at[cells, genes].set(values, unique_indices=True)
 
 
-@partial(jax.jit, static_argnums=1)
-def _cross(block: DenseBlock, side: Side, other: Array) -> Array:
+@Program.with_static(1)
+def _run_round(rules: UpdateRules, block: DenseBlock, *arguments: Any) -> RunState:
     with jax.default_matmul_precision(_PRECISION):
-        return block.cross(side, other)
-
-
-@partial(jax.jit, static_argnums=0)
-def _advance(rules: Rules, block: DenseBlock, *arguments: Any) -> State:
-    with jax.default_matmul_precision(_PRECISION):
-        return advance(rules, block, *arguments)
+        return run_round(rules, block, *arguments)

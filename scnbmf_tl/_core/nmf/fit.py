@@ -5,16 +5,16 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .problem import Problem
+from .prepared import PreparedMatrix
 from .programmes import Programmes, find_programmes
-from .projection import Frozen, project_cells, project_genes
-from .restarts import Run, Settings, smoothing_matrix
+from .projection import FixedLoadings, project_cells, project_genes
+from .restarts import NMFSettings, Run, smoothing_matrix
 from .scores import row_shares
 
 Combine: TypeAlias = Literal["best", "all", "consensus"]
 
 
-class Fit(NamedTuple):
+class Factorization(NamedTuple):
     """X ≈ usages @ smoothing @ loadings.T."""
 
     usages: np.ndarray
@@ -40,8 +40,8 @@ class Fit(NamedTuple):
 
 
 def combine_runs(
-    problem: Problem, runs: Iterable[Run], settings: Settings, combine: Combine = "best"
-) -> Fit:
+    prepared: PreparedMatrix, runs: Iterable[Run], settings: NMFSettings, combine: Combine = "best"
+) -> Factorization:
     """Keep the run of lowest loss, all runs side by side with usages averaged, or a consensus."""
     kept: list[Run] = []
     pool: list[np.ndarray] = []
@@ -64,13 +64,13 @@ def combine_runs(
     loadings = np.hstack([run.loadings for run in kept])
     smoothing = programmes = None
     if pool:
-        usages, programmes = _consensus(problem, np.array(pool), settings, best_index)
+        usages, programmes = _consensus(prepared, np.array(pool), settings, best_index)
         loadings = programmes.loadings
     if settings.theta is not None:
         one_run = smoothing_matrix(best.usages.shape[1], settings.theta)
         smoothing = np.kron(np.eye(len(kept)), one_run)
     smoothed = usages if smoothing is None else usages @ smoothing
-    return Fit(
+    return Factorization(
         usages=usages,
         loadings=loadings,
         smoothing=smoothing,
@@ -78,33 +78,35 @@ def combine_runs(
         best_index=best_index,
         run_losses=np.array(losses),
         run_converged=np.array(converged),
-        factor_variance=_factor_variance(problem, smoothed, loadings),
-        sum_of_squares=problem.sum_of_squares * problem.unit**2,
+        factor_variance=_factor_variance(prepared, smoothed, loadings),
+        sum_of_squares=prepared.sum_of_squares * prepared.unit**2,
         programmes=programmes,
     )
 
 
 def _consensus(
-    problem: Problem, pool: np.ndarray, settings: Settings, best: int
+    prepared: PreparedMatrix, pool: np.ndarray, settings: NMFSettings, best: int
 ) -> tuple[np.ndarray, Programmes]:
     """Find the programmes and their usages, in order of falling total usage."""
     programmes = find_programmes(pool, settings.rules.loss, best, settings.seed)
-    matrix, loss = problem.matrix, settings.rules.loss
+    matrix, loss = prepared.matrix, settings.rules.loss
 
     def usages_of(loadings: np.ndarray) -> np.ndarray:
-        return project_cells(matrix, Frozen(loadings, loss), misfit=False).usages
+        return project_cells(matrix, FixedLoadings(loadings, loss), scores=False).usages
 
     # A median taken gene by gene is itself no fit, so one more pass goes over both sides.
     loadings = row_shares(project_genes(matrix, usages_of(programmes.loadings), loss).T).T
     loadings = loadings.astype(np.float32)
     usages, programmes = usages_of(loadings), programmes._replace(loadings=loadings)
     order = np.argsort(-usages.sum(axis=0, dtype=np.float64), kind="stable")
-    return usages.take(order, axis=1) * np.float32(problem.unit), programmes.reordered(order)
+    return usages.take(order, axis=1) * np.float32(prepared.unit), programmes.reordered(order)
 
 
-def _factor_variance(problem: Problem, usages: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+def _factor_variance(
+    prepared: PreparedMatrix, usages: np.ndarray, loadings: np.ndarray
+) -> np.ndarray:
     """Split |X|² - |X - fit|² = <2 X - fit, fit> among the factors that add up to the fit."""
-    usages, wide_loadings = usages.astype(np.float64) / problem.unit, loadings.astype(np.float64)
-    with_matrix = (usages * (problem.matrix @ loadings)).sum(axis=0)
+    usages, wide_loadings = usages.astype(np.float64) / prepared.unit, loadings.astype(np.float64)
+    with_matrix = (usages * (prepared.matrix @ loadings)).sum(axis=0)
     with_fit = ((usages.T @ usages) * (wide_loadings.T @ wide_loadings)).sum(axis=0)
-    return (2 * with_matrix - with_fit) / problem.sum_of_squares
+    return (2 * with_matrix - with_fit) / prepared.sum_of_squares

@@ -12,10 +12,9 @@ import numpy as np
 from ..blocks import Matrix, as_sparse, row_slices
 from ..threads import open_threads
 from .dense_block import DenseBlock
-from .solver import State, Tolerance, advance
-from .sparse_block import SparseBlock, sparse_block
-from .tiled_block import tiled_block
-from .updates import CELLS, Loss, Products, Rules, Side
+from .solver import RunState, Tolerance, run_round
+from .sparse_block import sparse_block
+from .updates import CELLS, Loss, Products, Side, UpdateRules
 
 # Dense products are faster above this share of non-zeros.
 _DENSE_ABOVE = 0.3
@@ -23,6 +22,9 @@ _DENSE_ABOVE = 0.3
 _SMALL_ENTRIES = 2**19
 # Up to so many entries over all runs, dense products finish before the sparse kernel has compiled.
 _BRIEF_ENTRIES = 2**22
+# The same for scipy's sparse products, which serve only the Frobenius loss.
+_BRIEF_NONZEROS = 2**21
+_LEAST_INTERLEAVED_RUNS = 8
 _DENSE_BLOCK_ENTRIES = 2**18
 _LEAST_BLOCK_ROWS = 64
 _LEAST_NONZEROS_A_THREAD = 2**17
@@ -62,17 +64,17 @@ class Host(NamedTuple):
 
         return self._gather(None, of_block)
 
-    def advance(
+    def run_round(
         self,
-        rules: Rules,
-        state: State,
+        rules: UpdateRules,
+        state: RunState,
         smoothing: np.ndarray | None,
         n_steps: int,
         tolerance: Tolerance,
-    ) -> State:
+    ) -> RunState:
         """Run one round of the solver."""
         with np.errstate(all="ignore"):  # the solver undoes a round that overflows
-            return advance(rules, self, state, smoothing, n_steps, tolerance)
+            return run_round(rules, self, state, smoothing, n_steps, tolerance)
 
     def map_batches(self, solve: Callable[..., Any], batches: Sequence[Any]) -> Iterator[Any]:
         """Call `solve(backend, batch)`, side by side unless the shares occupy the threads."""
@@ -99,13 +101,22 @@ class Host(NamedTuple):
         return join(iter([visit(self.shares[0]), *(other.result() for other in others)]))
 
 
+def for_host(matrix: Matrix, n_runs: int | None = None) -> Matrix:
+    """Return a float32 matrix as dense or sparse, whichever is faster for its values."""
+    n_entries = math.prod(matrix.shape)
+    n_nonzeros = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
+    is_brief = n_entries <= max(_SMALL_ENTRIES, _BRIEF_ENTRIES // n_runs if n_runs else 0)
+    if not is_brief and n_nonzeros <= _DENSE_ABOVE * n_entries:
+        return as_sparse(matrix)
+    return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
 @contextmanager
-def open_host(matrix: Matrix, rank: int, n_runs: int, *, tiled: bool) -> Iterator[Host]:
-    """Split a float32 matrix into blocks, sparse or dense by its values and not its container."""
+def open_host(matrix: Matrix, rank: int, n_runs: int, loss: Loss) -> Iterator[Host]:
+    """Split a matrix from `for_host` into blocks, and share them or the runs among threads."""
     with open_threads() as (pool, n_threads):
-        is_brief = n_runs * math.prod(matrix.shape) <= _BRIEF_ENTRIES
-        shares = _share_out(matrix, n_threads, dense=is_brief, tiled=tiled)
-        kind = "sparse" if isinstance(shares[0][0][1], SparseBlock) else "dense"
+        shares = _share_out(matrix, n_threads, n_runs, loss)
+        kind = "dense" if isinstance(matrix, np.ndarray) else "sparse"
         fitting = _BATCH_FACTOR_ENTRIES[kind] // (rank * sum(matrix.shape))
         batch_size = max(1, min(fitting, n_runs // n_threads))
         # Runs side by side also overlap their updates, but each holds its own factors.
@@ -115,28 +126,29 @@ def open_host(matrix: Matrix, rank: int, n_runs: int, *, tiled: bool) -> Iterato
 
 def unthreaded_host(matrix: Matrix) -> Host:
     """Split a float32 matrix into blocks for a caller that is itself one of several threads."""
-    return Host(_share_out(matrix, 1), pool=None, batch_size=1, threads_take_runs=True)
+    shares = _share_out(for_host(matrix), n_threads=1, n_runs=1, loss="kl")
+    return Host(shares, pool=None, batch_size=1, threads_take_runs=True)
 
 
 def _share_out(
-    matrix: Matrix, n_threads: int, *, dense: bool = False, tiled: bool = False
+    matrix: Matrix, n_threads: int, n_runs: int, loss: Loss
 ) -> list[list[tuple[slice, Products]]]:
     n_cells, n_genes = matrix.shape
-    n_nonzeros = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
-    is_small = n_cells * n_genes <= _SMALL_ENTRIES
-    if dense or is_small or n_nonzeros > _DENSE_ABOVE * n_cells * n_genes:
-        values = (
-            np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix.toarray()
-        )
+    if isinstance(matrix, np.ndarray):
+        is_small = matrix.size <= _SMALL_ENTRIES
         entries = max(_DENSE_BLOCK_ENTRIES, _LEAST_BLOCK_ROWS * n_genes)
         slices = row_slices(n_cells, n_genes, _SMALL_ENTRIES if is_small else entries)
-        as_block: Callable[[np.ndarray], Products] = tiled_block if tiled else DenseBlock
-        blocks = [(rows, as_block(values[rows])) for rows in slices]
+        blocks: list[tuple[slice, Products]] = [(rows, DenseBlock(matrix[rows])) for rows in slices]
         cuts = np.unique(np.linspace(0, len(blocks), n_threads + 1).astype(int))
         return [blocks[start:stop] for start, stop in pairwise(cuts)]
 
-    matrix = as_sparse(matrix)
+    n_nonzeros = int(matrix.nnz)
     n_shares = max(1, min(n_threads, n_nonzeros // _LEAST_NONZEROS_A_THREAD))
     cuts = np.searchsorted(matrix.indptr, np.linspace(0, n_nonzeros, n_shares + 1)[:-1])
     slices = (slice(*ends) for ends in pairwise(np.unique([*cuts, n_cells])))
-    return [[(rows, sparse_block(matrix, rows))] for rows in slices]
+    interleave = n_runs >= _LEAST_INTERLEAVED_RUNS
+    in_scipy = loss == "frobenius" and n_runs * n_nonzeros <= _BRIEF_NONZEROS
+    return [
+        [(rows, sparse_block(matrix, rows)._replace(interleave=interleave, in_scipy=in_scipy))]
+        for rows in slices
+    ]

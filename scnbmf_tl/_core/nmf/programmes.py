@@ -40,7 +40,8 @@ def find_programmes(runs: np.ndarray, loss: Loss, best: int, seed: int) -> Progr
     is_candidate = kept | (np.arange(len(pooled)) // rank == best)
     labels = _cluster(points[is_candidate], rank, seed % 2**32)
     members = (np.flatnonzero(is_candidate)[labels == label] for label in range(rank))
-    medians = [np.median(pooled[rows], axis=0) if len(rows) else 0 * pooled[0] for rows in members]
+    unit = normalize(pooled)
+    medians = [np.median(unit[rows], axis=0) if len(rows) else 0 * unit[0] for rows in members]
     loadings = normalize(np.array(medians), norm="l1")
     stability = _stability(_as_points(loadings, loss), points.reshape(runs.shape))
     return Programmes(loadings.T, stability, int((~is_candidate).sum()))

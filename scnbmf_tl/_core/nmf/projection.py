@@ -14,10 +14,10 @@ from ..blocks import Matrix, as_sparse, row_slices, stored_values, totals
 from ..threads import open_threads
 from .host import unthreaded_host
 from .transforms import divide_genes
-from .updates import CELLS, TINY, Loss, Rules, Side, extrapolate, update_side
+from .updates import CELLS, TINY, Loss, Side, UpdateRules, extrapolate, update_side
 
 _ROUND = {"frobenius": 2, "kl": 8}
-_MOST_ROUNDS = 200
+MOST_ROUNDS = 200
 # A cell stops when a round moves less than this share of its total between factors.
 _TOL = {"frobenius": 3e-4, "kl": 1e-3}
 _MOMENTUM_RAMP = 2
@@ -30,7 +30,7 @@ _FITTED_A_BLOCK = 2**18
 BACKGROUND = 0.01
 
 
-class Frozen(NamedTuple):
+class FixedLoadings(NamedTuple):
     """The gene side of a fit: matrix / scales ≈ usages @ profiles.T."""
 
     profiles: np.ndarray  # genes x factors, with any smoothing applied
@@ -39,24 +39,27 @@ class Frozen(NamedTuple):
     n_runs: int = 1  # side by side in `profiles`; their usages are averaged
 
 
-def freeze(
+def fix_loadings(
     loadings: np.ndarray,
     smoothing: np.ndarray | None,
     loss: Loss,
     scales: np.ndarray | None,
     rank: int,
-) -> Frozen:
+) -> FixedLoadings:
     """Hold a fit's gene side. `loadings` are those of the scaled matrix."""
     profiles = loadings if smoothing is None else loadings @ smoothing
-    return Frozen(profiles, loss, scales, n_runs=profiles.shape[1] // rank)
+    return FixedLoadings(profiles, loss, scales, n_runs=profiles.shape[1] // rank)
 
 
-class Placed(NamedTuple):
+class ProjectedUsages(NamedTuple):
     """Where cells lie. Those with no value in any gene get zeros."""
 
     usages: np.ndarray
     misfit: np.ndarray  # the Poisson deviance of the fit, for each gene detected
     used: np.ndarray
+    converged: np.ndarray
+    residual: np.ndarray  # the sum of squared errors
+    sum_of_squares: np.ndarray
 
 
 class _Cross(NamedTuple):
@@ -68,32 +71,36 @@ class _Cross(NamedTuple):
         return self.product
 
 
-def project_cells(matrix: Matrix, frozen: Frozen, *, misfit: bool = True) -> Placed:
+def project_cells(matrix: Matrix, fixed: FixedLoadings, *, scores: bool = True) -> ProjectedUsages:
     """Find the usages of lowest loss, for a non-negative matrix in the units of the fit's input."""
-    if frozen.scales is not None:
-        matrix = divide_genes(matrix.astype(np.float32, copy=False), frozen.scales)
-    depths, sizes = totals(matrix, axis=1), frozen.profiles.sum(axis=0, dtype=np.float64)
-    usages, misfits = np.zeros((len(depths), len(sizes)), np.float32), np.zeros(len(depths))
-    inverse_sizes = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
-    profiles = (frozen.profiles * inverse_sizes).T.astype(np.float32, order="C")
-    profiles = np.maximum(profiles, _LEAST_LOADING * (sizes > 0)[:, None])
+    if fixed.scales is not None:
+        matrix = divide_genes(matrix.astype(np.float32, copy=False), fixed.scales)
+    depths, sums = totals(matrix, axis=1), fixed.profiles.sum(axis=0, dtype=np.float64)
+    inverse_sums = np.divide(1, sums, out=np.zeros_like(sums), where=sums > 0)
+    profiles = (fixed.profiles * inverse_sums).T.astype(np.float32, order="C")
+    profiles = np.maximum(profiles, _LEAST_LOADING * (sums > 0)[:, None])
+    usages, converged = np.zeros((len(depths), len(sums)), np.float32), np.ones(len(depths), bool)
+    misfit, residual, sum_of_squares = np.zeros((3, len(depths)))
 
-    def place(rows: np.ndarray) -> None:
+    def project(rows: np.ndarray) -> None:
         block = _divide_cells(matrix[rows], depths[rows])
-        runs = np.split(profiles, frozen.n_runs)
-        shares = np.hstack([_solve(block, run[None], frozen.loss) for run in runs]) / len(runs)
-        usages[rows] = shares * depths[rows, None] * inverse_sizes
-        if misfit:
-            misfits[rows] = _misfit(as_sparse(block), shares, profiles) * depths[rows]
+        runs = [_solve(block, run[None], fixed.loss) for run in np.split(profiles, fixed.n_runs)]
+        shares = np.hstack([shares for shares, _ in runs]) / len(runs)
+        usages[rows] = shares * depths[rows, None] * inverse_sums
+        converged[rows] = np.all([stopped for _, stopped in runs], axis=0)
+        if scores:
+            deviance, errors, squares = _scores(as_sparse(block), shares, profiles)
+            misfit[rows], residual[rows] = deviance * depths[rows], errors * depths[rows] ** 2
+            sum_of_squares[rows] = squares * depths[rows] ** 2
 
     cells = np.flatnonzero(depths)
-    if len(cells) and sizes.any():
+    if len(cells) and sums.any():
         with open_threads() as (pool, n_threads):
             work = max(len(cells) / _CELLS_A_TASK, stored_values(matrix).size / _VALUES_A_TASK)
             # Small arrays keep the interpreter busy, so a second thread would only wait for it.
             n_tasks = 1 if work < 0.5 else min(len(cells), n_threads * math.ceil(work / n_threads))
-            list(pool.map(place, np.array_split(cells, n_tasks)))
-    return Placed(usages, misfits, depths > 0)
+            list(pool.map(project, np.array_split(cells, n_tasks)))
+    return ProjectedUsages(usages, misfit, depths > 0, converged, residual, sum_of_squares)
 
 
 def project_genes(matrix: Matrix, usages: np.ndarray, loss: Loss) -> np.ndarray:
@@ -101,15 +108,20 @@ def project_genes(matrix: Matrix, usages: np.ndarray, loss: Loss) -> np.ndarray:
     depths = totals(matrix, axis=1)
     spreads = np.sqrt(depths / depths.mean()) if loss == "frobenius" else np.ones_like(depths)
     by_gene = matrix.T if isinstance(matrix, np.ndarray) else matrix.T.tocsr()
-    frozen = Frozen(usages / spreads[:, None], loss, scales=spreads)
-    return project_cells(by_gene, frozen, misfit=False).usages
+    fixed = FixedLoadings(usages / spreads[:, None], loss, scales=spreads)
+    return project_cells(by_gene, fixed, scores=False).usages
 
 
-def _misfit(matrix: sparse.csr_array, shares: np.ndarray, profiles: np.ndarray) -> np.ndarray:
-    """Return the deviance for each non-zero, of cells that sum to 1.
+def _scores(
+    matrix: sparse.csr_array, shares: np.ndarray, profiles: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the deviance for each non-zero, squared error and sum of squares of cells of sum 1.
 
-    Of the scores tried on real data this best exposed a missing cell type, whichever the loss.
+    Of the scores tried on real data the first best exposed a missing cell type, whichever the loss.
     """
+    squares = np.add.reduceat(np.square(matrix.data), matrix.indptr[:-1])
+    gram = profiles.astype(np.float64) @ profiles.T
+    errors = squares + np.sum(shares * (shares @ gram - 2 * (matrix @ profiles.T)), axis=1)
     shares = (1 - BACKGROUND) * shares + BACKGROUND / len(profiles)
     n_detected, fitted = np.diff(matrix.indptr), np.empty_like(matrix.data)
     for rows in row_slices(len(shares), matrix.shape[1], _FITTED_A_BLOCK):
@@ -119,7 +131,7 @@ def _misfit(matrix: sparse.csr_array, shares: np.ndarray, profiles: np.ndarray) 
         fitted[held] = (shares[rows] @ profiles).take(entries)
     terms = matrix.data * np.log(matrix.data / fitted + _LEAST_LOADING)
     divergence = np.add.reduceat(terms, matrix.indptr[:-1]) + shares @ profiles.sum(axis=1) - 1
-    return 2 * np.maximum(divergence, 0) / n_detected
+    return 2 * np.maximum(divergence, 0) / n_detected, np.maximum(errors, 0), squares
 
 
 def _divide_cells(matrix: Matrix, depths: np.ndarray) -> Matrix:
@@ -129,14 +141,14 @@ def _divide_cells(matrix: Matrix, depths: np.ndarray) -> Matrix:
     return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def _solve(matrix: Matrix, profiles: np.ndarray, loss: Loss) -> np.ndarray:
-    """Solve for cells and profiles that each sum to 1, dropping cells as they settle."""
-    rules, gram = Rules(loss, "auto"), profiles @ profiles.mT
+def _solve(matrix: Matrix, profiles: np.ndarray, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+    """Return the usages of cells and profiles that each sum to 1, and which cells converged."""
+    rules, gram = UpdateRules(loss, "auto"), profiles @ profiles.mT
     cross = (matrix @ profiles[0].T).T[None] if loss == "frobenius" else None
     solved = _start(gram[0], cross, matrix.shape[0])
     cells = np.arange(matrix.shape[0])
     current, ahead, age = solved.copy(), solved.copy(), np.zeros(len(cells), dtype=np.float32)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(MOST_ROUNDS):
         products: Any = (
             unthreaded_host(matrix[cells]) if cross is None else _Cross(cross.take(cells, axis=-1))
         )
@@ -146,27 +158,27 @@ def _solve(matrix: Matrix, profiles: np.ndarray, loss: Loss) -> np.ndarray:
             # Momentum restarts where a step climbed (O'Donoghue and Candès 2015): exactly so for
             # squared errors, and under KL where the update turned against the step.
             midway = (updated + current) / 2
-            slope = ahead - updated if cross is None else gram @ midway - products.product
-            age = (age + 1) * (np.einsum("rkc,rkc->c", slope, updated - current) <= 0)
+            gradient = ahead - updated if cross is None else gram @ midway - products.product
+            age = (age + 1) * (np.einsum("rkc,rkc->c", gradient, updated - current) <= 0)
             ahead = extrapolate(rules, updated, current, age / (age + _MOMENTUM_RAMP), floor=0)
             if rules.is_multiplicative:
                 np.maximum(ahead, _LEAST_SHARE, out=ahead)
             current = updated
         moving = np.abs(current - before).sum((0, 1)) > _TOL[loss] * current.sum((0, 1))
         solved[..., cells] = current
-        if not moving.any():
-            break
         cells, current, ahead, age = (
             part.compress(moving, axis=-1) for part in (cells, current, ahead, age)
         )
-    return solved[0].T
+        if not len(cells):
+            break
+    return solved[0].T, ~np.isin(np.arange(matrix.shape[0]), cells)
 
 
 def _start(gram: np.ndarray, cross: np.ndarray | None, n_cells: int) -> np.ndarray:
     """Begin with even usages under KL, and otherwise with a clipped ridge regression."""
-    sizes = np.diag(gram)
+    lengths = np.diag(gram)
     if cross is None:
-        return np.tile((sizes > 0)[:, None] / np.float32(len(sizes)), (1, 1, n_cells))
-    inverse = np.linalg.pinv(gram + np.diag(_START_RIDGE * sizes), hermitian=True)
+        return np.tile((lengths > 0)[:, None] / np.float32(len(lengths)), (1, 1, n_cells))
+    inverse = np.linalg.pinv(gram + np.diag(_START_RIDGE * lengths), hermitian=True)
     usages = np.maximum(inverse @ cross, 0)
     return usages * ((usages * cross).sum(1) / ((usages * (gram @ usages)).sum(1) + TINY))

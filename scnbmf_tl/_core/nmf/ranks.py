@@ -8,9 +8,9 @@ from scipy.special import kl_div
 from ..blocks import Matrix, totals
 from ..held_out import gene_folds
 from ..sharding import Devices
-from .problem import open_problem
-from .projection import BACKGROUND, Frozen, project_cells
-from .restarts import Run, Settings, solve_runs
+from .prepared import prepare_matrix
+from .projection import BACKGROUND, FixedLoadings, project_cells
+from .restarts import NMFSettings, Run, solve_runs
 from .starts import Start
 from .updates import TINY, Loss
 
@@ -22,7 +22,7 @@ def held_out_errors(
     train: Matrix,
     test: Matrix,
     ranks: Sequence[int],
-    settings: Settings,
+    settings: NMFSettings,
     device: Devices,
     advance: Callable[[int], object],
 ) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -35,7 +35,9 @@ def held_out_errors(
         visible, truth = test[:, shown], test[:, hidden]
         truth = truth if isinstance(truth, np.ndarray) else truth.toarray()
         for row, profiles in zip(errors, [mean_profile, *(r.loadings for r in runs)], strict=True):
-            usages = project_cells(visible, Frozen(profiles[shown], loss), misfit=False).usages
+            usages = project_cells(
+                visible, FixedLoadings(profiles[shown], loss), scores=False
+            ).usages
             depths = usages @ profiles.sum(axis=0) / mean_profile.sum()
             row += _error(loss, truth, usages @ profiles[hidden].T, depths, mean_profile[hidden])
     return errors[1:], errors[0], all(run.converged for run in runs)
@@ -53,17 +55,17 @@ def _error(
 def _descend(
     matrix: Matrix,
     ranks: Sequence[int],
-    settings: Settings,
+    settings: NMFSettings,
     device: Devices,
     advance: Callable[[int], object],
 ) -> Iterator[Run]:
     """Fit the ranks from the largest down."""
-    with open_problem(matrix, ranks[-1], 1, device) as problem:
-        run = next(solve_runs(problem, settings, ranks[-1], 1, "nndsvd"))
+    with prepare_matrix(matrix, ranks[-1], 1, settings.rules.loss, device) as prepared:
+        run = next(solve_runs(prepared, settings, ranks[-1], 1, "nndsvd"))
         warm = settings._replace(tol=_WARM_TOLERANCE * settings.tol)
         for rank in ranks[::-1]:
             if rank < ranks[-1]:
-                run = next(solve_runs(problem, warm, rank, 1, _merged(run, rank)))
+                run = next(solve_runs(prepared, warm, rank, 1, _merged(run, rank)))
             if not np.isfinite(run.loss):
                 raise FloatingPointError(
                     f"The fit at rank {rank} overflowed. Narrow the range of the values, as "

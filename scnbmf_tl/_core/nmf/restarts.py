@@ -7,16 +7,16 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
-from .problem import Backend, Problem
-from .solver import State, Tolerance, initial_state, round_length
+from .prepared import Backend, PreparedMatrix
+from .solver import RunState, Tolerance, initial_state, round_length
 from .starts import Start, lift_zeros, nndsvd_start, random_start
-from .updates import Rules
+from .updates import UpdateRules
 
 
-class Settings(NamedTuple):
+class NMFSettings(NamedTuple):
     """How each run is solved."""
 
-    rules: Rules
+    rules: UpdateRules
     theta: float | None  # nsNMF's smoothness; None for plain NMF
     max_iter: int
     tol: float
@@ -44,8 +44,8 @@ def smoothing_matrix(rank: int, theta: float) -> np.ndarray:
 
 
 def solve_runs(
-    problem: Problem,
-    settings: Settings,
+    prepared: PreparedMatrix,
+    settings: NMFSettings,
     rank: int,
     n_runs: int,
     first_start: Literal["nndsvd", "random"] | Start = "random",
@@ -57,30 +57,31 @@ def solve_runs(
     """
 
     def solve(backend: Backend, indices: range) -> list[Run]:
-        local = problem._replace(backend=backend)
+        local = prepared._replace(backend=backend)
         starts = [
             _start(local, settings, rank, index, "random" if index else first_start)
             for index in indices
         ]
         return _solve_batch(local, settings, starts, on_iterations)
 
-    size = problem.backend.batch_size
+    size = prepared.backend.batch_size
     batches = [range(n_runs)[first : first + size] for first in range(0, n_runs, size)]
-    for runs in problem.backend.map_batches(solve, batches):
+    for runs in prepared.backend.map_batches(solve, batches):
         yield from runs
 
 
-def _start(problem: Problem, settings: Settings, rank: int, index: int, kind: str | Start) -> Start:
+def _start(
+    prepared: PreparedMatrix, settings: NMFSettings, rank: int, index: int, kind: str | Start
+) -> Start:
     rng = np.random.default_rng([settings.seed, rank, index])
     if not isinstance(kind, str):
-        start = kind[0] / problem.unit, kind[1]
+        start = kind[0] / prepared.unit, kind[1]
     elif kind == "random":
-        start = random_start(problem.margins, rank, rng)
+        start = random_start(prepared.margins, rank, rng)
     else:
-        cross, n_genes = problem.backend.cross, problem.matrix.shape[1]
-        start = nndsvd_start(cross, n_genes, rank, rng)
+        start = nndsvd_start(prepared.matrix, rank, rng)
     if settings.rules.is_multiplicative or not all(side.any(axis=1).all() for side in start):
-        start = lift_zeros(start, problem.margins)
+        start = lift_zeros(start, prepared.margins)
     if settings.rules.solver == "mu" and not isinstance(kind, str):
         return start  # the published updates take a start just as it is
     sums = start[1].sum(axis=1, keepdims=True)
@@ -88,14 +89,14 @@ def _start(problem: Problem, settings: Settings, rank: int, index: int, kind: st
 
 
 def _solve_batch(
-    problem: Problem,
-    settings: Settings,
+    prepared: PreparedMatrix,
+    settings: NMFSettings,
     starts: Sequence[Start],
     on_iterations: Callable[[int], object],
 ) -> list[Run]:
-    backend, rules, rank = problem.backend, settings.rules, len(starts[0][0])
-    state, smoothing = _padded_batch(problem, settings, starts)
-    tolerance = Tolerance(np.float32(settings.tol), np.float32(problem.size(rules.loss)))
+    backend, rules, rank = prepared.backend, settings.rules, len(starts[0][0])
+    state, smoothing = _padded_batch(prepared, settings, starts)
+    tolerance = Tolerance(np.float32(settings.tol), np.float32(prepared.size(rules.loss)))
 
     traces: list[list[float]] = [[] for _ in starts]
     finished: dict[int, Run] = {}
@@ -103,15 +104,15 @@ def _solve_batch(
     n_iter = 0
     while rows:
         n_steps = min(round_length(rules), settings.max_iter - n_iter)
-        state = backend.advance(rules, state, smoothing, n_steps, tolerance)
+        state = backend.run_round(rules, state, smoothing, n_steps, tolerance)
         n_iter += n_steps
         on_iterations(n_steps * len(rows))
         losses, converged = jax.device_get((state.loss, state.converged))
         for run, row in list(rows.items()):
-            traces[run].append(problem.in_own_units(rules.loss, losses[row]))
+            traces[run].append(prepared.in_own_units(rules.loss, losses[row]))
             if converged[row] or n_iter == settings.max_iter or not np.isfinite(losses[row]):
-                usages, loadings = (np.asarray(side)[row, :rank].T for side in state.point[:2])
-                factors = _standardize(usages * np.float32(problem.unit), loadings, settings.theta)
+                usages, loadings = (np.asarray(side)[row, :rank].T for side in state.factors[:2])
+                factors = _standardize(usages * np.float32(prepared.unit), loadings, settings.theta)
                 finished[run] = Run(*factors, np.array(traces[run]), n_iter, bool(converged[row]))
                 del rows[run]
         if backend.fixed_rank is None and 0 < len(rows) < len(losses):
@@ -121,13 +122,13 @@ def _solve_batch(
 
 
 def _padded_batch(
-    problem: Problem, settings: Settings, starts: Sequence[Start]
-) -> tuple[State, np.ndarray | None]:
+    prepared: PreparedMatrix, settings: NMFSettings, starts: Sequence[Start]
+) -> tuple[RunState, np.ndarray | None]:
     """Stack starts in the back end's shape. Extra factors are zero, and never enter the fit."""
     rank, extra_runs, extra_factors = len(starts[0][0]), 0, 0
-    if problem.backend.fixed_rank is not None:
-        extra_runs = problem.backend.batch_size - len(starts)
-        extra_factors = problem.backend.fixed_rank - rank
+    if prepared.backend.fixed_rank is not None:
+        extra_runs = prepared.backend.batch_size - len(starts)
+        extra_factors = prepared.backend.fixed_rank - rank
     usages, loadings = (
         np.pad(np.array(side, dtype=np.float32), [(0, 0), (0, extra_factors), (0, 0)])
         for side in zip(*starts, *[starts[0]] * extra_runs, strict=True)

@@ -13,7 +13,7 @@ from .updates import (
     GENES,
     Array,
     Products,
-    Rules,
+    UpdateRules,
     extrapolate,
     repeat,
     smooth,
@@ -28,7 +28,7 @@ _FLOOR_COST = 1e-4  # about the share of the loss that the floor under the facto
 _NEARLY_EXACT = 1e-4  # a loss below this share of the matrix's size counts as that share
 
 
-class Point(NamedTuple):
+class FactorPair(NamedTuple):
     """Both sides' factors, and where momentum carries each before its next update."""
 
     usages: Array
@@ -37,15 +37,15 @@ class Point(NamedTuple):
     loadings_ahead: Array
 
 
-class State(NamedTuple):
+class RunState(NamedTuple):
     """A batch of runs. Every array's first axis is the run."""
 
-    point: Point
+    factors: FactorPair
     loss: Array
     age: Array  # iterations since the momentum was last reset
     momentum_limit: Array
-    was_calm: Array  # whether the last round hardly changed the loss
-    converged: Array  # after two calm rounds, since one may be a turning point of the momentum
+    was_within_tol: Array  # whether the last round hardly changed the loss
+    converged: Array  # after two such rounds, since one may be where the momentum turns
 
 
 class Tolerance(NamedTuple):
@@ -55,66 +55,69 @@ class Tolerance(NamedTuple):
     matrix_size: np.float32  # in the loss's units: half the sum of squares, or the sum
 
 
-def round_length(rules: Rules) -> int:
+def round_length(rules: UpdateRules) -> int:
     """Say how many iterations lie between measurements of the loss."""
     return 10 if rules.is_multiplicative else 5
 
 
-def initial_state(rules: Rules, usages: np.ndarray, loadings: np.ndarray) -> State:
+def initial_state(rules: UpdateRules, usages: np.ndarray, loadings: np.ndarray) -> RunState:
     """Begin a batch of runs."""
     zeros = np.zeros(len(usages), dtype=np.float32)
     limit = zeros + (_MOST_MOMENTUM[rules.loss] if rules.solver == "auto" else 0)
-    point, no = Point(usages, loadings, usages, loadings), zeros.astype(bool)
-    return State(point, zeros + np.inf, zeros, limit, was_calm=no, converged=no)
+    factors, no = FactorPair(usages, loadings, usages, loadings), zeros.astype(bool)
+    return RunState(factors, zeros + np.inf, zeros, limit, was_within_tol=no, converged=no)
 
 
-def advance(
-    rules: Rules,
+def run_round(
+    rules: UpdateRules,
     products: Products,
-    state: State,
+    state: RunState,
     smoothing: Array | None,
     n_steps: Any,
     tolerance: Tolerance,
-) -> State:
+) -> RunState:
     """Run one round of `n_steps` iterations. Runs that have converged stay as they are."""
     xp = state.loss.__array_namespace__()
     unexplained = xp.clip(state.loss / tolerance.matrix_size, _NEARLY_EXACT, 1)
     floor = _FLOOR_COST * unexplained.astype(np.float32)[:, None, None]
 
-    def step(_index: Any, carry: tuple[Point, Array]) -> tuple[Point, Array]:
-        point, age = carry
+    def step(_index: Any, carry: tuple[FactorPair, Array]) -> tuple[FactorPair, Array]:
+        factors, age = carry
         momentum = xp.minimum(age / (age + _MOMENTUM_RAMP), state.momentum_limit)[:, None, None]
-        return _iterate(rules, products, point, smoothing, momentum, floor), age + 1
+        return _iterate(rules, products, factors, smoothing, momentum, floor), age + 1
 
-    point, age = repeat(n_steps, step, (state.point, state.age), like=state.loss)
-    loss = products.loss(rules.loss, smooth(point.usages, smoothing), point.loadings)
+    factors, age = repeat(n_steps, step, (state.factors, state.age), like=state.loss)
+    loss = products.loss(rules.loss, smooth(factors.usages, smoothing), factors.loadings)
 
     # Without momentum the loss can rise by rounding only, and a retry would repeat the round.
     is_plain = state.momentum_limit < _LEAST_MOMENTUM
     accepted = xp.isfinite(loss) & ((loss <= state.loss) | is_plain) & ~state.converged
     gain = state.loss - loss
     small = tolerance.relative * xp.maximum(loss, _NEARLY_EXACT * tolerance.matrix_size)
-    is_calm = (xp.where(is_plain, gain, xp.abs(gain)) < small) & (tolerance.relative > 0)
-    before = Point(*state.point[:2], *state.point[:2])
+    is_within_tol = (xp.where(is_plain, gain, xp.abs(gain)) < small) & (tolerance.relative > 0)
+    usages, loadings = state.factors.usages, state.factors.loadings
+    before = FactorPair(usages, loadings, usages_ahead=usages, loadings_ahead=loadings)
     keep = accepted[:, None, None]
-    return State(
-        point=Point(*(xp.where(keep, new, old) for new, old in zip(point, before, strict=True))),
+    return RunState(
+        factors=FactorPair(
+            *(xp.where(keep, new, old) for new, old in zip(factors, before, strict=True))
+        ),
         loss=xp.where(accepted, loss, state.loss),
         age=xp.where(accepted, age, 0),
         momentum_limit=xp.where(accepted, state.momentum_limit, state.momentum_limit * _RETREAT),
-        was_calm=is_calm,
-        converged=state.converged | (is_calm & state.was_calm),
+        was_within_tol=is_within_tol,
+        converged=state.converged | (is_within_tol & state.was_within_tol),
     )
 
 
 def _iterate(
-    rules: Rules,
+    rules: UpdateRules,
     products: Products,
-    point: Point,
+    factors: FactorPair,
     smoothing: Array | None,
     momentum: Array,
     floor: Array,
-) -> Point:
+) -> FactorPair:
     """Update the cells' side and then the genes', each from where its momentum carried it."""
 
     def ahead(current: Array, previous: Array) -> Array:
@@ -122,10 +125,10 @@ def _iterate(
             return current
         return extrapolate(rules, current, previous, momentum, floor)
 
-    usages = update_side(rules, products, CELLS, point.usages_ahead, point.loadings, smoothing)
-    usages_ahead = ahead(usages, point.usages)
+    usages = update_side(rules, products, CELLS, factors.usages_ahead, factors.loadings, smoothing)
+    usages_ahead = ahead(usages, factors.usages)
     # HALS all but forgets where it started, so its momentum must act through the other side
     # (Ang and Gillis 2019). The same would make multiplicative updates oscillate.
     other = usages if rules.is_multiplicative else usages_ahead
-    loadings = update_side(rules, products, GENES, point.loadings_ahead, other, smoothing)
-    return Point(usages, loadings, usages_ahead, ahead(loadings, point.loadings))
+    loadings = update_side(rules, products, GENES, factors.loadings_ahead, other, smoothing)
+    return FactorPair(usages, loadings, usages_ahead, ahead(loadings, factors.loadings))

@@ -1,18 +1,17 @@
 """Starting points. Each is a pair of arrays, rank x cells and rank x genes."""
 
-from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import linalg
+from sklearn.utils.extmath import randomized_svd
 
-from .updates import CELLS, GENES, TINY, Array, Side
+from ..blocks import Matrix
+from .updates import TINY
 
 Start: TypeAlias = tuple[np.ndarray, np.ndarray]
-Cross: TypeAlias = Callable[[Side, np.ndarray], Array]  # as `Products.cross`
 
 _OVERSAMPLING = 4
-_POWER_STEPS = 5
+_POWER_STEPS = 4
 _LIFT = 0.3  # of what the entry would hold were the factor spread like the matrix's sums
 
 
@@ -30,13 +29,19 @@ def random_start(margins: Margins, rank: int, rng: np.random.Generator) -> Start
     return usages, loadings
 
 
-def nndsvd_start(cross: Cross, n_genes: int, rank: int, rng: np.random.Generator) -> Start:
+def nndsvd_start(matrix: Matrix, rank: int, rng: np.random.Generator) -> Start:
     """Keep the larger one-signed part of each singular pair (Boutsidis and Gallopoulos 2008)."""
-    left, values, right = _leading_svd(cross, n_genes, rank, rng)
+    left, values, right = randomized_svd(
+        matrix,
+        rank,
+        n_oversamples=_OVERSAMPLING,
+        n_iter=_POWER_STEPS,
+        random_state=rng.integers(2**32),
+    )
 
     def parts(signs: np.ndarray | int) -> Start:
         roots = signs * np.sqrt(values)[:, None]
-        return np.maximum(roots * left, 0), np.maximum(roots * right, 0)
+        return np.maximum(roots * left.T, 0), np.maximum(roots * right, 0)
 
     def size(sign: int) -> np.ndarray:
         return np.prod([np.linalg.norm(side, axis=1) for side in parts(sign)], axis=0)
@@ -53,23 +58,3 @@ def lift_zeros(start: Start, margins: Margins) -> Start:
         return np.where(factors > TINY, factors, _LIFT * sizes * sums / sums.sum())
 
     return lift(start[0], margins.cells), lift(start[1], margins.genes)
-
-
-def _leading_svd(
-    cross: Cross, n_genes: int, rank: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Run subspace iteration (Halko et al. 2011) on the solver's products. Vectors are rows."""
-
-    def multiply(side: int, vectors: np.ndarray) -> np.ndarray:
-        return np.asarray(cross(side, vectors[None]))[0]
-
-    def orthonormal(vectors: np.ndarray) -> np.ndarray:
-        return linalg.qr(vectors.T, mode="economic", check_finite=False)[0].T
-
-    right = rng.standard_normal((rank + _OVERSAMPLING, n_genes), dtype=np.float32)
-    for _ in range(_POWER_STEPS):
-        left = orthonormal(multiply(CELLS, right))
-        sketch = multiply(GENES, left)
-        right = orthonormal(sketch)
-    turn_left, values, turn_right = np.linalg.svd(sketch @ right.T, full_matrices=False)
-    return (turn_left.T @ left)[:rank], values[:rank], (turn_right @ right)[:rank]

@@ -8,22 +8,25 @@ from scipy import sparse
 
 from ..blocks import Matrix, totals
 from ..sharding import Devices
-from .consensus import Consensus, summarize
-from .fit import Fit, combine_runs
-from .problem import open_problem
-from .restarts import Run, Settings, solve_runs
+from .consensus import Consensus, summarise_consensus
+from .fit import Factorization, combine_runs
+from .prepared import prepare_matrix
+from .restarts import NMFSettings, Run, solve_runs
 
 BASELINE_RUNS = 10
+# Fewer runs agree by chance too often for their consensus to suggest a rank.
+LEAST_RUNS = 6
 GAIN_MARGIN = 1.5  # on simulated data, ranks that only fit noise reached about this ratio
 COPHENETIC_SLACK = 0.01
 # Differences below this share of the matrix's size are rounding.
 _EXACT_FIT = 1e-5
+_LEAST_IN_STRATUM, _MOST_STRATA = 5, 20
 
 
 class RankResult(NamedTuple):
     """All restarts at one rank."""
 
-    fit: Fit
+    fit: Factorization
     labels: np.ndarray  # samples x runs
     consensus: Consensus
 
@@ -38,7 +41,7 @@ class Survey(NamedTuple):
 
 def survey_ranks(
     matrix: Matrix,
-    settings: Settings,
+    settings: NMFSettings,
     ranks: Sequence[int],
     n_runs: int,
     device: Devices,
@@ -57,17 +60,19 @@ def survey_ranks(
             yield run
 
     loss = settings.rules.loss
-    with open_problem(matrix, max(ranks), batch_runs, device, tiled=loss == "kl") as problem:
-        previous = next(solve_runs(problem, settings, 1, 1)).loss
-        rounding = problem.in_own_units(loss, _EXACT_FIT * problem.size(loss))
+    with prepare_matrix(matrix, max(ranks), batch_runs, loss, device) as prepared:
+        previous = next(solve_runs(prepared, settings, 1, 1)).loss
+        rounding = prepared.in_own_units(loss, _EXACT_FIT * prepared.size(loss))
         for position, rank in enumerate(ranks):
             labels = np.empty((matrix.shape[0], n_runs), dtype=np.int16)
-            runs = labelled(solve_runs(problem, settings, rank, n_runs), labels)
+            runs = labelled(solve_runs(prepared, settings, rank, n_runs), labels)
             try:
-                fit = combine_runs(problem, runs, settings)
+                fit = combine_runs(prepared, runs, settings)
             except FloatingPointError:
                 continue
-            results[rank] = RankResult(fit, labels, summarize(labels, rank, fit.best_index))
+            results[rank] = RankResult(
+                fit, labels, summarise_consensus(labels, rank, fit.best_index)
+            )
             cophenetic[position] = results[rank].consensus.tree.cophenetic
             gain[position] = 1 - fit.best.loss / previous if previous > rounding else 0
             previous = fit.best.loss
@@ -94,6 +99,16 @@ def permute_genes(matrix: Matrix, rng: np.random.Generator) -> Matrix:
     own_depths = np.maximum(depths[by_gene.indices] - by_gene.data, depths[by_gene.indices] / 2)
     values = (by_gene.data * (depths[moved_to] / own_depths)).astype(np.float32)
     return sparse.csc_array((values, moved_to, by_gene.indptr), shape=matrix.shape).tocsr()
+
+
+def permute_within_depths(matrix: Matrix, rng: np.random.Generator) -> Matrix:
+    """Shuffle each gene among samples of like totals, which keeps all that depth does to it.
+
+    Rescaling can't do that for logarithms, in which depth changes a sample's whole profile.
+    """
+    by_depth = np.argsort(totals(matrix, axis=1), kind="stable")
+    strata = np.array_split(by_depth, min(len(by_depth) // _LEAST_IN_STRATUM, _MOST_STRATA))
+    return sparse.vstack([permute_genes(matrix[rows], rng) for rows in strata], format="csr")
 
 
 def beats_baseline(

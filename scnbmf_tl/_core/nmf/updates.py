@@ -35,7 +35,7 @@ class Products(Protocol):
         """Return each run's half sum of squares, or generalized Kullback-Leibler divergence."""
 
 
-class Rules(NamedTuple):
+class UpdateRules(NamedTuple):
     """The choices that select the update rules."""
 
     loss: Loss
@@ -53,7 +53,12 @@ def smooth(factors: Array, smoothing: Array | None) -> Array:
 
 
 def update_side(
-    rules: Rules, products: Products, side: Side, own: Array, other: Array, smoothing: Array | None
+    rules: UpdateRules,
+    products: Products,
+    side: Side,
+    own: Array,
+    other: Array,
+    smoothing: Array | None,
 ) -> Array:
     """Lower the loss over one side's factors, with the other side held fixed.
 
@@ -78,7 +83,7 @@ def update_side(
 
 
 def extrapolate(
-    rules: Rules, current: Array, previous: Array, momentum: Array, floor: Array
+    rules: UpdateRules, current: Array, previous: Array, momentum: Array, floor: Array
 ) -> Array:
     """Carry on along the last step, by a share `momentum` of it, without turning negative.
 
@@ -120,11 +125,11 @@ def _coordinate_descent(own: Array, cross: Array, gram: Array, unit_sums: bool) 
     xp = own.__array_namespace__()
     rank = own.shape[1]
     identity = xp.eye(rank, dtype=own.dtype)
-    curvature = row_sums(gram * identity)
+    hessian_diagonal = row_sums(gram * identity)
     # A factor whose other side is zero stays as it is, so that the other side can come back.
-    inverse = (curvature > TINY) / (curvature + TINY)
+    inverse = (hessian_diagonal > TINY) / (hessian_diagonal + TINY)
     aim = cross * inverse
-    keep = xp.where(curvature > TINY, (identity - 1) * gram * inverse, identity)
+    keep = xp.where(hessian_diagonal > TINY, (identity - 1) * gram * inverse, identity)
     zeros = xp.zeros_like(own[:, 0])  # NumPy's maximum is far slower against a scalar
 
     def solve(index: Any, factors: Array) -> Array:

@@ -7,20 +7,20 @@ from scipy.special import kl_div
 from threadpoolctl import threadpool_limits
 
 from scnbmf_tl._core.nmf.dense_block import DenseBlock
-from scnbmf_tl._core.nmf.host import open_host
+from scnbmf_tl._core.nmf.host import for_host, open_host
 from scnbmf_tl._core.nmf.sparse_block import SparseBlock, sparse_block
-from scnbmf_tl._core.nmf.tiled_block import tiled_block
 from scnbmf_tl._core.nmf.updates import CELLS, GENES
 
 BLOCKS = {
     "dense": DenseBlock,
-    "tiled": tiled_block,
+    "interleaved": lambda values: BLOCKS["sparse"](values)._replace(interleave=True),
+    "uncompiled": lambda values: BLOCKS["sparse"](values)._replace(in_scipy=True),
     "sparse": lambda values: sparse_block(sparse.csr_array(values), slice(0, len(values))),
 }
 
 
 def assert_products_are_right(products, values, rank, rng):
-    usages, loadings = (rng.random((2, rank, n), dtype=np.float32) + 0.01 for n in values.shape)
+    usages, loadings = (rng.random((9, rank, n), dtype=np.float32) + 0.01 for n in values.shape)
     fitted = usages.mT.astype(float) @ loadings
     for found, expected in [
         (products.cross(CELLS, loadings), loadings @ values.T),
@@ -49,7 +49,10 @@ def test_every_kind_of_block_follows_the_formulas(kind, n_cells, n_genes, rank):
 def test_blocks_follow_the_work_and_add_up_to_the_matrix(rate, n_runs, kind, container, n_threads):
     rng = np.random.default_rng(0)
     values = rng.poisson(rate, (1601, 1000)).astype(np.float32)
-    with threadpool_limits(n_threads), open_host(container(values), 3, n_runs, tiled=False) as host:
+    with (
+        threadpool_limits(n_threads),
+        open_host(for_host(container(values), n_runs), 3, n_runs, "kl") as host,
+    ):
         assert len(host.shares) == host.pool._max_workers <= n_threads
         assert all(isinstance(block, kind) for share in host.shares for _, block in share)
         assert_products_are_right(host, values, 3, rng)

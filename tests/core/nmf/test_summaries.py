@@ -3,9 +3,10 @@ import pytest
 from scipy import sparse
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
+from sklearn.metrics import silhouette_score
 
 from scnbmf_tl._core.nmf.biclusters import kim_park_genes, leading_run
-from scnbmf_tl._core.nmf.consensus import consensus_matrix, summarize
+from scnbmf_tl._core.nmf.consensus import consensus_matrix, summarise_consensus
 from scnbmf_tl._core.nmf.scores import kim_park_scores, sparseness
 from scnbmf_tl._core.nmf.survey import permute_genes, suggest_rank
 
@@ -15,7 +16,7 @@ def test_consensus_summaries_match_r(data_folder, rank):
     reference = np.load(data_folder / "reference/nmf_golub_consensus.npz")
     labels = reference[f"run_assignments_{rank}"].T
     np.testing.assert_allclose(consensus_matrix(labels), reference[f"consensus_{rank}"], atol=1e-6)
-    found = summarize(labels, rank, best_run=0)
+    found = summarise_consensus(labels, rank, best_run=0)
     expected = [reference[name][rank - 2] for name in ("cophenetic", "dispersion", "silhouette")]
     assert [found.tree.cophenetic, *found[1:3]] == pytest.approx(expected, abs=1e-5)
 
@@ -36,12 +37,24 @@ def test_consensus_matches_scipy():
     distances = pdist(labels, "hamming")
     np.testing.assert_allclose(consensus_matrix(labels), 1 - squareform(distances))
     expected, _ = hierarchy.cophenet(hierarchy.average(distances), distances)
-    assert summarize(labels, 3, best_run=0).tree.cophenetic == pytest.approx(expected)
+    assert summarise_consensus(labels, 3, best_run=0).tree.cophenetic == pytest.approx(expected)
+
+
+def test_samples_with_equal_labels_weigh_as_many():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=(6, 997))[rng.choice(6, 80, p=rng.dirichlet(np.ones(6)))]
+    distances, found = pdist(labels, "hamming"), summarise_consensus(labels, 2, best_run=0)
+    expected = hierarchy.cophenet(hierarchy.average(distances))
+    np.testing.assert_allclose(hierarchy.cophenet(found.tree.linkage), expected, atol=1e-6)
+    assert found.tree.cophenetic == pytest.approx(np.corrcoef(distances, expected)[0, 1])
+    assert found.silhouette == pytest.approx(
+        silhouette_score(labels, found.clusters, metric="hamming")
+    )
 
 
 def test_clusters_take_the_best_runs_numbers_and_confidence_marks_waverers():
     labels = np.array([[0, 1, 0, 0], [0, 1, 0, 0], [0, 1, 0, 1], [1, 0, 1, 1], [1, 0, 1, 1]])
-    found = summarize(labels, 2, best_run=1)
+    found = summarise_consensus(labels, 2, best_run=1)
     assert found.clusters.tolist() == [1, 1, 1, 0, 0]
     assert found.confidence == pytest.approx([0.875, 0.875, 0.75, 1, 1])
 

@@ -8,10 +8,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..blocks import Matrix, stored_values, totals
-from ..devices import Device
 from ..sharding import Devices, resolve_mesh
 from .accelerator import Accelerator, open_accelerators
-from .host import Host, open_host
+from .host import Host, for_host, open_host
 from .starts import Margins
 from .updates import Loss
 
@@ -21,7 +20,7 @@ Backend: TypeAlias = Host | Accelerator
 _SAFE_RANGE = 2.0**-6, 2.0**24
 
 
-class Problem(NamedTuple):
+class PreparedMatrix(NamedTuple):
     """A float32 matrix with no empty row or column. Every field is in multiples of `unit`."""
 
     matrix: Matrix
@@ -40,13 +39,10 @@ class Problem(NamedTuple):
 
 
 @contextmanager
-def open_problem(
-    matrix: Matrix, rank: int, n_runs: int, device: Devices, *, tiled: bool = False
-) -> Iterator[Problem]:
-    """Prepare a matrix for up to `n_runs` runs at a time, of at most this rank.
-
-    `tiled` asks a CPU for the fused KL kernel, whose compilation pays off over hundreds of runs.
-    """
+def prepare_matrix(
+    matrix: Matrix, rank: int, n_runs: int, loss: Loss, device: Devices
+) -> Iterator[PreparedMatrix]:
+    """Prepare a matrix for up to `n_runs` runs at a time, of at most this rank."""
     unit, largest = 1.0, float(stored_values(matrix).max())
     if not _SAFE_RANGE[0] <= largest <= _SAFE_RANGE[1]:
         unit = 2.0 ** max(math.floor(math.log2(largest)), -126)  # a power of 2 divides exactly
@@ -55,15 +51,13 @@ def open_problem(
     sum_of_squares = float(np.einsum("i,i", values, values, dtype=np.float64))
     margins = Margins(totals(matrix, axis=1), totals(matrix, axis=0))
     devices = resolve_mesh(device).local_devices[:n_runs]
+    # On a CPU, NumPy and numba beat XLA, and compile far less.
+    if on_host := len(devices) == 1 and devices[0].platform == "cpu":
+        matrix = for_host(matrix, n_runs)
     with ExitStack() as stack:
         backend: Backend = (
-            stack.enter_context(open_host(matrix, rank, n_runs, tiled=tiled))
-            if len(devices) == 1 and runs_on_host(devices[0])
+            stack.enter_context(open_host(matrix, rank, n_runs, loss))
+            if on_host
             else open_accelerators(matrix, rank, n_runs, devices)
         )
-        yield Problem(matrix, backend, margins, sum_of_squares, unit)
-
-
-def runs_on_host(device: Device) -> bool:
-    """Tell whether NumPy and numba do the work: on a CPU they beat XLA, and compile far less."""
-    return device.platform == "cpu"
+        yield PreparedMatrix(matrix, backend, margins, sum_of_squares, unit)
