@@ -105,10 +105,7 @@ def _complete(line: int, text: str, following: Iterable[str], delimiter: str) ->
 def _split(text: str, delimiter: str) -> list[str]:
     if '"' not in text:
         return text.split(delimiter)
-    try:
-        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise ValueError(f"the row {text[:40]!r} can't be split ({error}).") from None
+    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
 
 
 def join_cells(cells: list[str], delimiter: str) -> str:

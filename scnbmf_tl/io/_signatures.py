@@ -1,5 +1,6 @@
 """Telling a file's format from its first bytes, whatever the file is called."""
 
+import csv
 import gzip
 import re
 import zipfile
@@ -73,7 +74,7 @@ def naming(path: Path) -> Iterator[None]:
     """Put a file's name before what is wrong with it."""
     try:
         yield
-    except ValueError as error:
+    except (ValueError, csv.Error) as error:
         raise ValueError(Message(f"{path}: ", text_of(error))) from error
 
 

@@ -107,7 +107,7 @@ def read_table(
                 f"the file states {dialect.shape} rows and columns but holds {shape}. If it isn't "
                 "cut off, correct the numbers at its top."
             )
-        if drop is not None:
+        if drop is not None and len(drop):
             layout = _drop(layout, [drop] if isinstance(drop, str) else drop)
         if not (layout.body and layout.values):
             raise ValueError("no values are left beside the names and annotations.")
@@ -155,8 +155,6 @@ def _check_options(
 
 
 def _drop(layout: Layout, names: Collection[str]) -> Layout:
-    if not len(names):
-        return layout
     unwanted, headings = set(names), layout.headings or [""] * layout.width
     body, row_names = layout.body, []
     if (column := layout.name_column) is not None:
@@ -191,9 +189,8 @@ def _describe_columns(layout: Layout, decimal: str) -> pd.DataFrame:
         )
         for number, row in enumerate(layout.annotation_rows, 1)
     ]
-    if layout.headings is None:
-        return to_frame(map(str, range(len(layout.values))), annotations, decimal)
-    return to_frame([layout.headings[index] for index in layout.values], annotations, decimal)
+    names = layout.headings and [layout.headings[index] for index in layout.values]
+    return to_frame(names or map(str, range(len(layout.values))), annotations, decimal)
 
 
 def _refuse_summaries(matrix: np.ndarray, rows: pd.Index, columns: pd.Index) -> None:
