@@ -1,4 +1,8 @@
-"""The interactive report. Python chooses and packs the data; the scripts in `assets` draw it."""
+"""The interactive report.
+
+Python words each tab's opening sentences and packs its data. The templates in `assets` lay a tab
+out, and the scripts there draw it.
+"""
 
 from ._page import report
 

@@ -1,7 +1,8 @@
-"""Columns of `obs` as the page's colours, legends and member lists."""
+"""Columns of `obs` as the page's colours, keys and groups."""
 
+import re
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,45 +10,71 @@ from anndata import AnnData
 from matplotlib.colors import to_hex
 
 from .._tracks import Track, annotation_tracks, cluster_track
-from ._packing import pack_shades
 
-_MOST_CATEGORIES = 60
-_MOST_COLUMNS = 8
+# A `name`, and either `codes`, `labels` and `colors`, or `values` from `low` to `high`.
+Coloring: TypeAlias = dict[str, Any]
+
+UNKNOWN = "unknown"  # the label of cells that fit nothing in a reference
+_UNKNOWN_COLOR = "#8c8c8c"
+_MOST_DEFAULT_GROUPS = 60
+_MOST_DEFAULT_COLUMNS = 8
+_MOST_TABULATED_GROUPS = 200
+# The first annotation is the one that every tab opens with.
+_NAMES_A_TYPE = re.compile(r"(cell.?types?|annotations?|diagnosis|_predicted)$", re.IGNORECASE)
 
 
 def default_annotations(adata: AnnData, written: Collection[str]) -> list[str]:
-    """List the first columns that sort the samples into groups, apart from `written` ones."""
-    most = min(_MOST_CATEGORIES, adata.n_obs - 1)
-    return [
+    """List the columns that make groups, apart from `written` ones, with cell types first."""
+    most = min(_MOST_DEFAULT_GROUPS, adata.n_obs - 1)
+    names = [
         name
         for name, column in adata.obs.items()
         if name not in written and column.dtype.kind in "Ob" and 1 < column.nunique() <= most
-    ][:_MOST_COLUMNS]
+    ]
+    names.sort(key=lambda name: not _NAMES_A_TYPE.search(str(name)))
+    return names[:_MOST_DEFAULT_COLUMNS]
 
 
-def annotation_colorings(adata: AnnData, names: str | Sequence[str]) -> list[dict[str, Any]]:
-    """Colour columns: categories as `pl.consensus` does, and numbers on a scale."""
-    colorings = []
-    for track in annotation_tracks(adata, names):
-        column = adata.obs[track.name]
-        if column.dtype.kind in "iuf":
-            values = column.to_numpy(dtype=float, na_value=np.nan)
-            colorings.append({"name": str(track.name), **pack_shades(values)})
-        else:
-            colorings.append(_groups(track, column))
-    return colorings
+def annotation_colorings(
+    adata: AnnData, names: str | Sequence[str], *, as_groups: bool = False
+) -> list[Coloring]:
+    """Colour columns: categories as `pl.consensus` does, and numbers on a scale or `as_groups`."""
+    if as_groups:
+        adata = AnnData(obs=adata.obs[list(names)].astype("category"), uns=adata.uns)
+    return [
+        _numbers(column) if column.dtype.kind in "iuf" else _groups(track, column)
+        for track in annotation_tracks(adata, names)
+        for column in [adata.obs[track.name]]
+    ]
 
 
-def cluster_coloring(clusters: pd.Series, rank: int) -> dict[str, Any]:
+def cluster_coloring(clusters: pd.Series, rank: int) -> Coloring:
     """Colour clusters by their number, as every other plot does."""
     return _groups(cluster_track(clusters, rank), clusters)
 
 
-def _groups(track: Track, column: pd.Series) -> dict[str, Any]:
-    codes = pd.Categorical(column).remove_unused_categories().codes
+def renamed(coloring: Coloring, name: str, annotations: Sequence[Coloring]) -> Coloring:
+    """Give a result's own column a plain name, unless an annotation has that name."""
+    is_taken = any(annotation["name"] == name for annotation in annotations)
+    return coloring | {"name": f"{name} (this result)" if is_taken else name}
+
+
+def _groups(track: Track, column: pd.Series) -> Coloring:
     return {
         "name": str(track.name),
-        "codes": codes,
+        "codes": pd.Categorical(column).remove_unused_categories().codes,
         "labels": list(track.legend),
-        "colors": [to_hex(color) for color in track.legend.values()],
+        "colors": [
+            _UNKNOWN_COLOR if label == UNKNOWN else to_hex(color)
+            for label, color in track.legend.items()
+        ],
+        "tabulated": 0 < len(track.legend) <= _MOST_TABULATED_GROUPS,
     }
+
+
+def _numbers(column: pd.Series) -> Coloring:
+    """Put numbers on a scale that ignores the outer 1%."""
+    values = column.to_numpy(dtype=np.float32, na_value=np.nan)
+    known = values[np.isfinite(values)]
+    low, high = np.percentile(known, [0.5, 99.5]) if len(known) else (0, 0)
+    return {"name": str(column.name), "values": values, "low": float(low), "high": float(high)}

@@ -1,99 +1,129 @@
-"""What the page shows of a negative binomial fit."""
+"""The tab of a negative binomial fit."""
 
-import base64
-import io
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from anndata import AnnData
-from matplotlib import style
-from matplotlib.figure import Figure
 
-from ..._adata.results import StoredFit
-from ..._core.blocks import evenly_spaced
-from ._colorings import annotation_colorings
-from ._packing import pack_shades
+from ..._adata.design import as_names
+from ..._adata.factors import used_cells
+from ..._adata.results import StoredFit, read_fit
+from .._factors import convergence, deviance_explained
+from .._noise import dispersion, zero_fraction
+from ._colorings import Coloring, annotation_colorings, renamed
+from ._factors import (
+    describe_fitting,
+    describe_highlights,
+    group_means,
+    rank_markers,
+    warn_if_unconverged,
+)
+from ._maps import describe_map
+from ._packing import pack_signed, rounded
+from ._pictures import Picture, draw_picture
+from ._study import Study, Tab
+from ._words import count, listed, percent
 
-_MOST_POINTS = 50_000
-_MOST_EMBEDDINGS = 3
-_N_GENES = 15
+_DIAGNOSTICS = {
+    convergence: (
+        "Did the fit settle?",
+        "The loss measures how badly the model fits. It should have levelled off on the right.",
+    ),
+    deviance_explained: (
+        "How much does each factor explain?",
+        "A short bar is no reason to drop a factor: one that marks a small population explains "
+        "little of the whole. Judge a factor by its genes and by where it is high.",
+    ),
+    dispersion: (
+        "How noisy is each gene?",
+        "Dispersion is the noise beyond that of counting. Genes far above the trend vary in ways "
+        "that the factors don't describe.",
+    ),
+    zero_fraction: (
+        "Does the model expect the zeros?",
+        "The red points should follow the black ones. Where black lies above red, a gene has more "
+        "zeros than the model expects.",
+    ),
+}
 
 
-class Picture(NamedTuple):
-    """A plot as a base64 PNG, or the reason why there is none."""
-
-    caption: str
-    png: str | None
-
-
-def draw_pictures(adata: AnnData, key: str, plots: dict[str, Callable[..., Any]]) -> list[Picture]:
-    """Draw single-panel plots, given by caption, without opening a window."""
-    pictures = []
-    for caption, plot in plots.items():
-        with style.context("default"):
-            figure = Figure(figsize=(4.2, 3.2), layout="constrained")
-            panel = figure.add_subplot()
-            panel.spines[["top", "right"]].set_visible(False)
-            try:
-                plot(adata, key, ax=panel)
-            except (KeyError, ValueError) as error:  # the counts are often gone by now
-                pictures.append(Picture(f"Not drawn: {error.args[0]}", None))
-                continue
-            figure.savefig(png := io.BytesIO(), format="png", dpi=130)
-        pictures.append(Picture(caption, base64.b64encode(png.getvalue()).decode()))
-    return pictures
-
-
-def describe_embedding(adata: AnnData, fit: StoredFit) -> dict[str, Any]:
-    """Lay out the cells as points, with each factor's colours and top genes."""
-    used = np.flatnonzero(adata.obs[fit.slots.column("used")])
-    embeddings = _find_embeddings(adata, fit)
-    placed = used[np.isfinite(next(iter(embeddings.values()))[used]).all(axis=1)]
-    # Shuffled, so that a file sorted by donor doesn't paint its last donor over the others.
-    cells = np.random.default_rng(0).permutation(evenly_spaced(placed, _MOST_POINTS))
-    column = fit.slots.column("cluster")  # where the command line puts its Leiden clusters
-    clusters = annotation_colorings(adata, [column] if column in adata.obs else [])
-    return {
-        "key": fit.slots.key,
-        "cells": cells.astype(np.int32),
-        "embeddings": [
-            {"name": name, "points": points[cells].astype(np.float32)}
-            for name, points in embeddings.items()
-        ],
-        "clusters": clusters[0] | {"name": "cluster"} if clusters else None,
+def counts_tab(study: Study, key: str) -> Tab:
+    """Describe a result of `tl.nbmf`, or a projection into one."""
+    fit = read_fit(study.adata, key, ["nbmf"])
+    used, markers = used_cells(study.adata, fit), rank_markers(study, fit)
+    centred = fit.factors - fit.factors[used].mean(axis=0)
+    standard = np.where(used[:, None], centred / np.maximum(centred[used].std(axis=0), 1e-12), 0)
+    clusters = read_clusters(study, fit)
+    data = {
+        "key": key,
+        "word": "factor",
+        "signed": True,
+        "used": used.astype(np.uint8),
+        "clusters": clusters,
+        "groups": [group_means(standard, used, each) for each in [*study.annotations, *clusters]],
         "factors": [
-            {
-                "name": f"Factor {factor}",
-                "genes": _top_genes(adata.var_names, loadings),
-                **pack_shades(fit.factors[cells, factor], signed=True),
-            }
-            for factor, loadings in enumerate(fit.loadings.T)
+            {"ranking": ranking, "loadings": rounded(fit.loadings[ranking, factor])}
+            | pack_signed(standard[study.mapped, factor])
+            for factor, ranking in enumerate(markers)
         ],
+        "map": factor_map(study, fit, used),
     }
-
-
-def _find_embeddings(adata: AnnData, fit: StoredFit) -> dict[str, np.ndarray]:
-    """Return the two-column arrays of `obsm`, those named after the fit first, then its factors."""
-    names = [
-        name
-        for name, points in adata.obsm.items()
-        if isinstance(points, np.ndarray)
-        and points.shape[1:] == (2,)
-        and (name.startswith("X_") or name == "spatial")
-        and name != fit.slots.factors
+    found = [
+        f"The model sums up {count(fit.used.sum(), 'gene')} in {count(used.sum(), study.unit)} "
+        f"with {count(len(markers), 'factor')}, each a set of genes that rise and fall together.",
+        *describe_highlights(study, "factor", markers, standard, used),
     ]
-    names.sort(key=lambda name: (fit.slots.key not in name, "umap" not in name))
+    trust = [*describe_fitting(study, fit.uns, used), *_describe_model(fit.uns)]
+    return Tab(
+        key=key,
+        kind="counts",
+        name="Factors",
+        found=found,
+        trust=trust,
+        warnings=warn_if_unconverged(fit.uns),
+        data=data,
+        params=fit.uns["params"],
+        pictures=_draw_diagnostics(study, fit),
+    )
+
+
+def read_clusters(study: Study, fit: StoredFit) -> list[Coloring]:
+    """Return the Leiden clusters that the command line stores beside a fit, if there are any."""
+    columns = [name for name in [fit.slots.column("cluster")] if name in study.adata.obs]
+    colorings = annotation_colorings(study.adata, columns)
+    return [renamed(coloring, "cluster", study.annotations) for coloring in colorings]
+
+
+def factor_map(study: Study, fit: StoredFit, used: np.ndarray) -> dict[str, Any]:
+    """Lay out the first two factors, so that there is a map before any UMAP has been computed."""
     second = min(1, fit.factors.shape[1] - 1)
-    found = {name: np.asarray(adata.obsm[name]) for name in names[:_MOST_EMBEDDINGS]}
-    return found | {f"Factors 0 and {second}": fit.factors[:, [0, second]]}
+    points = np.where(used[:, None], fit.factors[:, [0, second]], np.nan)
+    return describe_map(f"Factors 0 and {second}", points, study.mapped)
 
 
-def _top_genes(names: pd.Index, loadings: np.ndarray) -> list[list[tuple[str, float]]]:
-    """List the genes of highest positive loading, and those of lowest negative loading."""
-    tops = (np.argsort(-side, kind="stable")[:_N_GENES] for side in (loadings, -loadings))
+def _describe_model(entry: Mapping[str, Any]) -> list[str]:
+    if entry.get("projected"):
+        return []
+    batches, covariates = (
+        as_names(name, entry["params"].get(name)) for name in ("batch_key", "covariate_keys")
+    )
     return [
-        [(str(names[gene]), float(loadings[gene])) for gene in top if sign * loadings[gene] > 0]
-        for sign, top in zip((1, -1), tops, strict=True)
+        f"The factors explain {percent(np.sum(entry['deviance_explained']))} of the variation "
+        "(deviance) that depth and the genes' means leave. The rest includes the noise of "
+        "counting, so sparse data score low even when the fit is good.",
+        f"Batches were corrected, by {listed(batches)}: the Batches tab shows how well."
+        if batches
+        else "No batches were corrected, so a factor may follow a batch.",
+        *([f"The model also allows for {listed(covariates)}."] if covariates else []),
+    ]
+
+
+def _draw_diagnostics(study: Study, fit: StoredFit) -> list[Picture]:
+    # For a projection, the other plots would describe the reference.
+    plots = [zero_fraction] if fit.uns.get("projected") else _DIAGNOSTICS
+    return [
+        draw_picture(partial(plot, study.adata, fit.slots.key), title=title, caption=caption)
+        for plot in plots
+        for title, caption in [_DIAGNOSTICS[plot]]
     ]

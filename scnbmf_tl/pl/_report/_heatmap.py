@@ -1,54 +1,77 @@
-"""The part of the data matrix that a page has room for."""
+"""The parts of the data matrix that a page has room for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from anndata import AnnData
 
-from ..._adata.inputs import locate_matrix
-from ..._adata.stream import read_rows
-from ..._core.blocks import evenly_spaced
-from ._nonnegative import Parts, Side
+from ..._adata.stream import open_fitted
+from ..._core.blocks import totals
+from ._packing import spread_out
+from ._parts import Parts
+from ._study import Study
 
 _MOST_VALUES = 500_000
-_MOST_SAMPLES = 400
+_N_OTHERS, _N_MEMBERS, _N_STRONGEST = 100, 100, 16
+_FEWEST_GENES = 60
 
 
-def heatmap_values(adata: AnnData, fits: Sequence[Parts], layer: str | None) -> dict[str, Any]:
-    """Cut out each factor's top genes, for its top samples and evenly spaced others.
+def heatmap_values(study: Study, fits: Sequence[Parts]) -> dict[str, Any]:
+    """Cut out a small table whole, and otherwise one block for each factor of each fit.
 
-    A small table is kept whole. If the matrix is gone, the reason takes its place.
+    If the matrix is gone, the reason takes its place.
     """
-    used = np.any([fit.genes.used for fit in fits], axis=0)
-    n_samples = max(_MOST_SAMPLES, _MOST_VALUES // used.sum())
-    leading = _by_best_place([fit.samples for fit in fits])
-    top = leading[: n_samples // 2]
-    others = evenly_spaced(np.setdiff1d(leading, top), n_samples - len(top))
-    samples = np.union1d(top, others)
-    genes = np.sort(_by_best_place([fit.genes for fit in fits])[: _MOST_VALUES // len(samples)])
+    cells, genes = np.flatnonzero(fits[0].cells.used), np.flatnonzero(fits[0].genes.used)
     try:
-        stored, slot = locate_matrix(adata, layer)
-        values = read_rows(stored, samples, slot)[:, genes]
+        source = open_fitted(study.adata, fits[0].stored.uns["params"], fits[0].genes.used)
+        if len(cells) * len(genes) <= _MOST_VALUES:
+            return {"whole": _read_block(source.read, cells, genes)}
+        room = _MOST_VALUES // sum(len(fit.markers) for fit in fits)
+        return {
+            "blocks": {
+                fit.stored.slots.key: [
+                    _factor_block(source.read, fit, factor, room)
+                    for factor in range(len(fit.markers))
+                ]
+                for fit in fits
+            }
+        }
     except (KeyError, ValueError) as error:
         return {"missing": f"There is no heatmap: {error.args[0]}"}
-    values = values if isinstance(values, np.ndarray) else values.toarray()
+
+
+def _factor_block(read: Callable[..., Any], fit: Parts, factor: int, room: int) -> dict[str, Any]:
+    cells = _choose_cells(fit, factor)
+    ranking, members = fit.markers[factor], fit.genes.members
+    n_genes = max(room // len(cells), _FEWEST_GENES)
+    # The stored members come first, since the page opens with them, but the top markers have a
+    # place too, for a reader who changes the rule.
+    stored = ranking[:0] if members is None else ranking[members[ranking, factor]]
+    wanted = dict.fromkeys([*ranking[: n_genes // 4], *stored, *ranking])
+    return _read_block(read, cells, np.sort(np.array([*wanted], int)[:n_genes]))
+
+
+def _choose_cells(fit: Parts, factor: int) -> np.ndarray:
+    """Hold a fair subsample of all cells, of the members, and of ever fewer of the strongest."""
+    is_member = fit.led_by(factor) if fit.cells.members is None else fit.cells.members[:, factor]
+    members = np.flatnonzero(is_member)
+    members = members[np.argsort(-fit.shares[members, factor], kind="stable")]
+    chosen = [spread_out(np.flatnonzero(fit.cells.used & ~is_member))[:_N_OTHERS]]
+    chosen += [spread_out(members)[:_N_MEMBERS], members[:_N_STRONGEST]]
+    while len(members := members[: len(members) // 4]) > _N_STRONGEST:
+        chosen.append(spread_out(members)[:_N_STRONGEST])
+    chosen.append(np.argsort(-fit.cells.weights[:, factor], kind="stable")[:_N_STRONGEST])
+    cells = np.unique(np.concatenate(chosen))
+    return cells[fit.cells.used[cells]]
+
+
+def _read_block(read: Callable[..., Any], cells: np.ndarray, genes: np.ndarray) -> dict[str, Any]:
+    rows = read(cells)
+    values = rows[:, genes] if isinstance(rows, np.ndarray) else rows[:, genes].toarray()
+    are_counts = (values % 1 == 0).all() and (values >= 0).all()
     return {
-        "samples": samples.astype(np.int32),
+        "cells": cells.astype(np.int32),
         "genes": genes.astype(np.int32),
         "values": values.T.astype(np.float32),
+        "depths": totals(rows, axis=1).astype(np.float32) if are_counts else None,
     }
-
-
-def _by_best_place(sides: Sequence[Side]) -> np.ndarray:
-    """Order the used items by their best place in any factor, or among any bicluster's members."""
-    n_items = len(sides[0].used)
-    best = np.full(n_items, n_items)
-    for side in sides:
-        for factor, weights in enumerate(side.weights.T):
-            order = np.argsort(-weights, kind="stable")
-            members = order[:0] if side.members is None else order[side.members[order, factor]]
-            for ranking in (order, members):
-                best[ranking] = np.minimum(best[ranking], np.arange(len(ranking)))
-    order = np.argsort(best, kind="stable")
-    return order[np.any([side.used for side in sides], axis=0)[order]]
