@@ -457,6 +457,32 @@ def test_differential_expression_matches_its_table(show, counts):
     assert_allclose(changes, genes[genes["gene"] == up[3]]["log2_fold_change"], atol=0.051)
 
 
+def test_batches_show_their_correction_and_where_they_lie(show, fitted):
+    fitted.obs["run"], fitted.obs["study"] = np.arange(300) % 3, np.repeat(["a", "b"], 150)
+    fitted.uns["nbmf"]["params"]["batch_key"] = ["run", "study"]
+    fitted.uns["nbmf"]["batches"] = pd.DataFrame(
+        {
+            "column": "run",
+            "level": ["0", "1", "2"],
+            "n_cells": 100,
+            "n_matched": [90, 60, 0],
+            "linked": [True, True, False],
+            "correction": [0.12, 0.34, 0],
+        }
+    )
+    reader = show(fitted)
+    assert "Batches were corrected, going by run and study" in reader.text("trust")
+    reader.open_tab("Batches")
+    assert "from the 50% of cells" in reader.text("findings")
+    assert "by batch 2." in reader.page.locator(".caution:visible").inner_text()
+    assert reader.table("batches")["Correction"].tolist() == ["0.12", "0.34", "0.00"]
+    assert reader.written("points", "key") == ["run", "0", "1", "2"]
+    assert set(reader.written("points", "labels")) == set(fitted.obs["cell_type"])
+    assert_array_equal(
+        reader.grid("cross"), pd.crosstab(fitted.obs["cell_type"], fitted.obs["run"])
+    )
+
+
 def test_transferred_labels_show_their_confidence_and_the_unknown(show, fitted):
     types = fitted.obs["cell_type"].astype(str)
     labels = types.mask(types == types.iloc[0], "unknown")

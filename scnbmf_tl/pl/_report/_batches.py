@@ -4,18 +4,21 @@ import pandas as pd
 
 from ..._adata.design import as_names
 from ..._adata.factors import used_cells
-from ..._adata.results import read_fit
+from ..._adata.results import read_entry, read_fit
 from ._colorings import annotation_colorings
 from ._counts import factor_map, read_clusters
 from ._packing import records
 from ._study import Study, Tab
-from ._words import count, listed, percent
+from ._words import listed, named, percent
 
 
 def batch_columns(study: Study, key: str) -> list[str]:
     """Name the columns of `obs` by which a fit corrected these cells."""
-    params = study.adata.uns[key].get("params", {})
-    return [name for name in as_names("key", params.get("batch_key")) if name in study.adata.obs]
+    entry = read_entry(study.adata, key, ["nbmf"])
+    if entry.get("projected"):  # its settings are the reference's
+        return []
+    names = as_names("batch_key", entry["params"].get("batch_key"))
+    return [name for name in names if name in study.adata.obs]
 
 
 def batches_tab(study: Study, key: str) -> Tab:
@@ -31,9 +34,10 @@ def batches_tab(study: Study, key: str) -> Tab:
     ]
     if table is not None:
         found += _describe_corrections(study, table)
+    colorings = annotation_colorings(study.adata, columns, as_groups=True)
     data = {
         "key": key,
-        "batches": annotation_colorings(study.adata, columns, as_groups=True),
+        "batches": [study.as_annotated(coloring) for coloring in colorings],
         "clusters": read_clusters(study, fit),
         "map": factor_map(study, fit, used_cells(study.adata, fit)),
         "table": [] if table is None else records(table),
@@ -44,15 +48,14 @@ def batches_tab(study: Study, key: str) -> Tab:
         name="Batches",
         found=found,
         trust=trust,
-        warnings=[] if table is None else _warn_of_unmatched(study, table),
+        warnings=[] if table is None else _warn_of_unlinked(table),
         data=data,
         params={},
     )
 
 
 def _describe_corrections(study: Study, table: pd.DataFrame) -> list[str]:
-    first = table[table["column"] == table["column"].iloc[0]]
-    matched = first["n_matched"].sum() / first["n_cells"].sum()
+    matched = table["n_matched"].sum() / table["n_cells"].sum()
     most = table.iloc[table["correction"].argmax()]
     return [
         f"The correction was learnt from the {percent(matched)} of {study.unit}s that have "
@@ -61,11 +64,11 @@ def _describe_corrections(study: Study, table: pd.DataFrame) -> list[str]:
     ]
 
 
-def _warn_of_unmatched(study: Study, table: pd.DataFrame) -> list[str]:
-    unmatched = table["level"][table["n_matched"] == 0]
-    if unmatched.empty:
+def _warn_of_unlinked(table: pd.DataFrame) -> list[str]:
+    unlinked = table["level"][~table["linked"]]
+    if unlinked.empty:
         return []
     return [
-        f"No {study.unit} has a counterpart elsewhere in {count(len(unmatched), 'batch')}: "
-        f"{listed(unmatched)}. What sets those apart may be biology or batch, and was left in."
+        f"No type is shared with the other batches by {named('batch', unlinked)}. What sets "
+        "those apart may be biology or batch, and was left uncorrected."
     ]

@@ -112,7 +112,7 @@ def _describe_model(entry: Mapping[str, Any]) -> list[str]:
         f"The factors explain {percent(np.sum(entry['deviance_explained']))} of the variation "
         "(deviance) that depth and the genes' means leave. The rest includes the noise of "
         "counting, so sparse data score low even when the fit is good.",
-        f"Batches were corrected, by {listed(batches)}: the Batches tab shows how well."
+        f"Batches were corrected, going by {listed(batches)}."
         if batches
         else "No batches were corrected, so a factor may follow a batch.",
         *([f"The model also allows for {listed(covariates)}."] if covariates else []),

@@ -12,7 +12,7 @@ from ._parts import Parts
 from ._study import Study
 
 _MOST_VALUES = 500_000
-_N_OTHERS, _N_MEMBERS, _N_STRONGEST = 100, 100, 16
+_N_OTHERS, _N_MEMBERS, _N_STRONGEST = 100, 100, 32
 _FEWEST_GENES = 60
 
 

@@ -58,7 +58,7 @@ def labels_tab(study: Study, key: str) -> Tab:
     predicted, scale = annotation_colorings(study.adata, columns)
     data = {
         "key": key,
-        "labels": predicted,
+        "labels": study.as_annotated(predicted),
         "confidence": scale | {"low": 0, "high": 1},
         "confident": _CONFIDENT,
         "table": records(table.reset_index()),

@@ -76,6 +76,8 @@ def find_unstable(parts: Parts) -> list[int]:
 
 def find_narrow(study: Study, parts: Parts) -> list[int]:
     """List the factors that are the largest in next to no cell, and a major part of as few."""
+    if parts.stored.uns.get("projected"):  # a query needn't use all of a reference's factors
+        return []
     fewest = _FEWEST_CELLS if study.unit == "cell" else 2
     # A factor that many cells use a little, such as the cell cycle, leads in none but is real.
     n_users = (parts.shares >= parts.shares.max(axis=0) / 4).sum(axis=0)

@@ -19,7 +19,7 @@ def programmes_tab(study: Study, key: str) -> Tab:
     ]
     trust = describe_fitting(study, entry, used)
     if not entry.get("projected"):
-        noise = ", and much of the rest is the noise of counting" if study.unit == "cell" else ""
+        noise = "; the rest includes the noise of counting" if study.unit == "cell" else ""
         trust.append(f"It explains {percent(entry['explained_variance'])} of the variance{noise}.")
     trust.append(_describe_stability(parts))
     if narrow := find_narrow(study, parts):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _MEANINGS = {
+    "batch_correction": "How far batches were corrected",
     "batch_key": "Batches corrected",
     "check_values": "Checked that the values are counts",
     "combine": "How the runs were combined",
@@ -23,6 +24,8 @@ _MEANINGS = {
     "max_cells": "Most cells used to learn the genes",
     "max_iter": "Limit of steps",
     "method": "Method",
+    "min_cells": "Fewest cells in a replicate",
+    "min_count": "Least count of a tested gene",
     "n_comps": "Number of factors",
     "n_permutations": "Shuffled copies for comparison",
     "n_runs": "Runs",

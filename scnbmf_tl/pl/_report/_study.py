@@ -22,6 +22,11 @@ class Study(NamedTuple):
     annotations: Sequence[Coloring]
     mapped: np.ndarray  # the positions of the cells that maps show
 
+    def as_annotated(self, coloring: Coloring) -> Coloring:
+        """Give groups the colours that they have in the other tabs."""
+        same = (each for each in self.annotations if each["name"] == coloring["name"])
+        return next((each for each in same if "labels" in each), coloring)
+
 
 class Tab(NamedTuple):
     """The words that a template writes out, and the `data` that its script draws."""

@@ -112,8 +112,9 @@ def _explain_suggestion(study: Study, entry: Mapping[str, Any]) -> list[str]:
         return [tried, f"No number is suggested, because {reason}"]
     sentences = [
         tried,
-        f"The suggestion is {suggested} classes: the finest split on which the runs still agree as "
-        f"well as at their best ({summary['cophenetic'][suggested]:.3f}, where 1 is perfect).",
+        f"The suggestion is {suggested} classes: the finest split on which the runs still agree "
+        f"about as well as at their best ({summary['cophenetic'][suggested]:.3f}, where 1 is "
+        "perfect).",
     ]
     verdicts = {rank: _judge(summary, rank, suggested) for rank in summary.index}
     if larger := [rank for rank in verdicts if rank > suggested]:

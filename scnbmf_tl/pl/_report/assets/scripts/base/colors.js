@@ -55,7 +55,8 @@ const withAnnotations = (own) => [
 function describeCell(cell, colorings) {
   const line = (coloring) => {
     const value = valueIn(coloring, cell);
-    return `${coloring.name}: ${typeof value === "number" ? (coloring.spell ?? brief)(value) : (value ?? "none")}`;
+    const spell = typeof value === "number" ? (coloring.spell ?? brief) : String;
+    return `${coloring.name}: ${spell(value ?? "none")}`;
   };
   return [data.cells[cell], ...new Set(colorings.map(line))].join("\n");
 }

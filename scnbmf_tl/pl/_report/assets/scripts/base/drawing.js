@@ -87,7 +87,7 @@ function ticks(low, high, most = 6) {
   );
 }
 
-/** Draw a plot's axes, each with a `name` and a range from `low` to `high`, and return its scales. */
+/** Draw two axes, each with a `name` and a range from `low` to `high`, and return their scales. */
 function drawAxes(pen, width, height, across, up) {
   const [left, right, top, bottom] = [50, width - 6, 8, height - 36];
   const x = (value) => left + ((right - left) * (value - across.low)) / (across.high - across.low);

@@ -1,7 +1,8 @@
 // A figure is one SVG with its title, plot, key and note, so that it saves and prints whole.
 //
 // A plot has `draw(pen, width)`, which returns its `height` and may return `describe(x, y)` for
-// the tooltip and `pick(x, y)` for a click. It may also have a `leastWidth`, and colourings as `keys`.
+// the tooltip and `pick(x, y)` for a click. It may also have colourings as `keys`, a `leastWidth`
+// and a `mostWidth`.
 
 const PADDING = 10;
 const TITLE_SIZE = 13;
@@ -53,7 +54,7 @@ function drawKey(pen, coloring, top, width) {
 function drawFigure(sheet) {
   const { title, note, plot } = sheet.figure;
   sheet.drawnAt = sheet.clientWidth;
-  const width = Math.max(sheet.clientWidth, plot.leastWidth ?? NARROWEST);
+  const width = clamp(sheet.clientWidth, plot.leastWidth ?? NARROWEST, plot.mostWidth ?? Infinity);
   const inner = width - 2 * PADDING;
   const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
   const paper = penFor(svg);

@@ -25,9 +25,8 @@ function describeMakeUp(grouping, members) {
   const parts = main
     .slice(0, N_NAMED_GROUPS)
     .map((group) => `${percent(sizes[group] / members.length)} ${grouping.labels[group]}`);
-  return parts.length
-    ? `By ${grouping.name}, the selection of ${count(members.length, data.unit)} is ${listed(parts)}.`
-    : "";
+  const selection = `the selection of ${count(members.length, data.unit)}`;
+  return parts.length ? `By ${grouping.name}, ${selection} is ${listed(parts)}.` : "";
 }
 
 function showMembers(view, fit, factor, { genes, cells }) {
@@ -104,8 +103,10 @@ function showBiclusters(view, currentFit, matrix) {
       cells: select(view, fit, number, "cells"),
     };
     const file = [fit.key, fit.word + number];
-    view.part("about").textContent =
-      `${describeMarkers(factor, chosen.genes.members)} ${describeMakeUp(chosenGrouping(view, fit), chosen.cells.members)}`;
+    view.part("about").textContent = [
+      describeMarkers(factor, chosen.genes.members),
+      describeMakeUp(chosenGrouping(view, fit), chosen.cells.members),
+    ].join(" ");
     view.part("reset").onclick = () => resetSelection(view, fit, number);
     showMembers(view, fit, factor, chosen);
     offerBicluster(view, fit, factor, block, chosen, file);

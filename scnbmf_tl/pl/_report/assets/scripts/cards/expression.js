@@ -81,14 +81,15 @@ function expressionFigure(fit, number, block, chosen, showsAll) {
     height:
       genes.length > MOST_NAMED_GENES ? UNNAMED_HEIGHT : Math.max(genes.length * NAMED_ROW, 60),
   });
-  const allGenes = count(chosen.genes.members.length, "gene");
-  const note =
-    `Rows: ${genes.length < chosen.genes.members.length ? `${whole(genes.length)} of the` : "all"} ${allGenes} ` +
-    `(by ${chosen.genes.words}), best marker first. Columns: ${describeSubsample(inside, chosen.cells.members, data.unit)} ` +
-    `(by ${chosen.cells.words}), then ${describeSubsample(outside, others, "other")}, by falling share. ` +
-    (scaled === block.value
-      ? "Each gene is"
-      : "Counts are divided by depth and logged, and each gene is") +
-    " scaled over these columns.";
+  const { genes: ofGenes, cells: ofCells } = chosen;
+  const some = genes.length < ofGenes.members.length ? `${whole(genes.length)} of the` : "all";
+  const scaling =
+    scaled === block.value ? "Each" : "Counts are divided by depth and logged, and each";
+  const note = [
+    `Rows: ${some} ${count(ofGenes.members.length, "gene")} (by ${ofGenes.words}),`,
+    `best marker first. Columns: ${describeSubsample(inside, ofCells.members, data.unit)}`,
+    `(by ${ofCells.words}), then ${describeSubsample(outside, others, "other")}, by falling share.`,
+    `${scaling} gene is scaled over these columns.`,
+  ].join(" ");
   return { plot, note };
 }

@@ -10,7 +10,8 @@ const factorFlags = ({ unstable, narrow }) =>
 
 function factorLabel(fit, number) {
   const [flag] = factorFlags(fit.factors[number]);
-  return `${number}${flag ? ` (${flag})` : ""}: ${topGenes(fit.factors[number], N_LABEL_GENES).join(", ")}`;
+  const genes = topGenes(fit.factors[number], N_LABEL_GENES).join(", ");
+  return flag ? `${number} (${flag}): ${genes}` : `${number}: ${genes}`;
 }
 
 const factorLabels = (fit) => fit.factors.map((_, number) => factorLabel(fit, number));

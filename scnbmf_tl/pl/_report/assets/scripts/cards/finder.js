@@ -14,7 +14,9 @@ function matches(query, ...nameLists) {
     largest(nameLists.map((names) => closeness(names[at]))),
   );
   const found = wanted ? range(scores.length).filter((at) => scores[at]) : [];
-  return found.sort((a, b) => scores[b] - scores[a]);
+  return found.sort(
+    (a, b) => scores[b] - scores[a] || nameLists[0][a].length - nameLists[0][b].length,
+  );
 }
 
 const matchingGenes = (query, { genes, geneIds } = data) => matches(query, genes, geneIds ?? genes);

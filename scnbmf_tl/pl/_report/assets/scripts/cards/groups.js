@@ -25,7 +25,9 @@ function crossFigure(key, rows, columns, counts) {
   const agreeing = sum(counts.map(largest)) / sum(totals) || 0;
   return {
     title: `${capital(UNITS)} by ${rows.name} (rows) and ${columns.name} (columns)`,
-    note: `Of the ${count(sum(totals), data.unit)} that have both, ${percent(agreeing)} are in the largest box of their row.`,
+    note:
+      `Of the ${count(sum(totals), data.unit)} that have both, ` +
+      `${percent(agreeing)} are in the largest box of their row.`,
     file: [key, rows.name, "by", columns.name],
     plot: gridPlot({ rows: rows.labels, columns: columns.labels, scale, entry }),
   };
@@ -56,7 +58,7 @@ function saveCells(key, own) {
   );
 }
 
-/** Return the positions of the groupings that the table opens with: clusters, against the first other. */
+/** Find the two groupings that the table opens with: clusters, against the first other. */
 function firstComparison(groupings, clusters, against) {
   const others = groupings.filter((grouping) => !against.includes(grouping));
   const rows =
@@ -66,7 +68,7 @@ function firstComparison(groupings, clusters, against) {
   return [rows, columns].map((grouping) => Math.max(groupings.indexOf(grouping), 0));
 }
 
-/** `current()` gives a result's `key`, its own `clusters`, and any groupings to set them `against`. */
+/** `current()` gives a result's `key`, its `clusters`, and any groupings to set them `against`. */
 function showGroups(view, current) {
   view.watch(() => {
     const { key, clusters, against = [] } = current();

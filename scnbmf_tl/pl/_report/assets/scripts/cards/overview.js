@@ -23,16 +23,18 @@ function overviewFigure(view, fit, grouping) {
       return { value, text: "", tip: `No ${data.unit} of ${grouping.labels[group]} was fitted` };
     const tip =
       `${spellMean(fit, value)}, over ${count(grouping.sizes[group], data.unit)}\n` +
-      `${capital(fit.word)} ${factorLabel(fit, number)}\n${grouping.name}: ${grouping.labels[group]}`;
+      `${capital(fit.word)} ${factorLabel(fit, number)}\n` +
+      `${grouping.name}: ${grouping.labels[group]}`;
     const text = fit.signed ? signed(value) : (100 * value).toFixed(0);
     return { value, tip, text: Math.abs(value) < (fit.signed ? 0.5 : 0.005) ? "" : text };
   }
   const meaning = fit.signed
     ? `Each number is how far a group's mean lies above or below that of all ${UNITS}.`
-    : `Each number is the percentage of a ${data.unit}'s total that a ${fit.word} accounts for, so a column adds up to 100.`;
+    : `Each number is the percentage of a ${data.unit}'s total that a ${fit.word} accounts for, ` +
+      `so a column adds up to 100.`;
   return {
     title: `${capital(plural(fit.word))} in each group of ${grouping.name}`,
-    note: `${meaning} Every one of the ${count(sum(grouping.sizes), data.unit)} counts equally.`,
+    note: `${meaning} Each of the ${count(sum(grouping.sizes), data.unit)} counts equally.`,
     file: [fit.key, plural(fit.word), "by", grouping.name],
     plot: gridPlot({
       rows: factorLabels(fit),

@@ -27,7 +27,7 @@ function cellsByShare(fit, factor) {
     .sort((a, b) => shares[b] - shares[a]));
 }
 
-/** List the rules for one side, "genes" or "cells". The page opens with the first that picks any. */
+/** List the rules for "genes" or for "cells". The page opens with the first that picks any. */
 function rulesFor(fit, number, side) {
   const factor = fit.factors[number];
   const { labels, codes } = fit.largest;
@@ -66,7 +66,7 @@ function showSlider(view, side, { choice, label, least, most, start }) {
   return value;
 }
 
-/** Show one side's controls. Return its `members` in order, and the choice as words and as a tag. */
+/** Show one side's controls. Return its `members` in order, and the choice as `words` and `tag`. */
 function select(view, fit, number, side) {
   const factor = fit.factors[number];
   const names = choiceNames(fit, number, side);

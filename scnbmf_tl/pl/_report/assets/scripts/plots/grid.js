@@ -3,6 +3,7 @@
 const GRID_ROW = 19;
 const GRID_COLUMN = { least: 24, most: 64 };
 const GRID_LABELS = { rows: 220, columns: 180 };
+const GRID_NOTE_WIDTH = 520;
 const GRID_TURN = -50;
 
 /** `entry(row, column)` gives a `value` on the `scale`, the `text` in its box, and a `tip`. */
@@ -60,9 +61,8 @@ function gridPlot({ rows, columns, scale, entry, chosen, onPick }) {
     rows.flatMap((_, row) => columns.map((_, column) => entry(row, column).text.length)),
   );
   const leastColumn = Math.max(GRID_COLUMN.least, 5.5 * widest + 3);
-  const leastWidth = Math.max(
-    Math.ceil(2 * PADDING + left + lean + columns.length * leastColumn),
-    NARROWEST,
-  );
-  return { draw, leastWidth, keys: [scale] };
+  const widthFor = (column) => Math.ceil(2 * PADDING + left + lean + columns.length * column);
+  const leastWidth = Math.max(widthFor(leastColumn), NARROWEST);
+  const mostWidth = Math.max(widthFor(GRID_COLUMN.most), GRID_NOTE_WIDTH);
+  return { draw, leastWidth, mostWidth, keys: [scale] };
 }

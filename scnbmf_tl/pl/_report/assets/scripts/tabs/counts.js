@@ -28,7 +28,9 @@ function genesFigure(fit, number) {
     .reverse();
   return {
     title: `The genes of factor ${number}`,
-    note: "The genes on the left are high where the factor is high, and those on the right are low there. The best markers come first, and a bar is the gene's loading.",
+    note:
+      "The genes on the left are high where the factor is high, and those on the right are " +
+      "low there. The best markers come first, and a bar is the gene's loading.",
     file: [fit.key, `factor${number}`, "genes"],
     plot: barsPlot([
       { heading: "Rise with the factor", color: RED, bars: rising },

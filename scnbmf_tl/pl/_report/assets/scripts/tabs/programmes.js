@@ -13,10 +13,10 @@ function programmeRow(view, fit, number) {
     );
   return [
     link(String(number), () => goToFactor(view, number)),
+    [factor.stability?.toFixed(2) ?? "not tested", ...factorFlags(factor).map(badge)],
     topGenes(factor, N_LISTED_MARKERS).join(", "),
     grouping ? `${grouping.labels[top]} (${percent(mean(top))})` : "",
     percent(factor.share),
-    [factor.stability?.toFixed(2) ?? "not tested", ...factorFlags(factor).map(badge)],
   ];
 }
 
@@ -24,10 +24,10 @@ function showProgrammesTab(view, { fit, matrix }) {
   view.watch(() => {
     const headings = [
       capital(fit.word),
+      "Stability",
       "Best markers",
       "Highest mean share in",
       `Mean share in all ${UNITS}`,
-      "Stability",
     ];
     const rows = fit.factors.map((_, number) => programmeRow(view, fit, number));
     fillTable(view.part("programmes"), headings, rows, chosenFactor(view, fit));

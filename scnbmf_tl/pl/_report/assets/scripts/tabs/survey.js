@@ -50,7 +50,8 @@ function curveFigure(key, summary, chosen, pickRank) {
     return {
       height: CURVE_HEIGHT,
       describe: (at) =>
-        `${rowAt(at).rank} classes: ${rowAt(at).cophenetic?.toFixed(3) ?? "none"}\n${rowAt(at).verdict}`,
+        `${rowAt(at).rank} classes: ${rowAt(at).cophenetic?.toFixed(3) ?? "none"}\n` +
+        rowAt(at).verdict,
       pick: (at) => pickRank(rowAt(at).rank),
     };
   }
@@ -70,7 +71,9 @@ function consensusFigure({ rank, mapped, percents, fit }) {
   const all = { length: sum(fit.used) };
   return {
     title: `Which ${UNITS} go together, in ${rank} classes`,
-    note: `${capital(describeSubsample(mapped, all, data.unit))}, with similar ones side by side. Sharp, dark blocks are stable classes.`,
+    note:
+      `${capital(describeSubsample(mapped, all, data.unit))}, ` +
+      `with similar ones side by side. Sharp, dark blocks are stable classes.`,
     file: [fit.key, "consensus"],
     plot: heatmapPlot({
       rows,
