@@ -47,6 +47,13 @@ def test_a_fit_says_whether_it_is_good_and_was_corrected(words, fitted):
     assert "sample" not in text
 
 
+def test_programmes_say_which_batches_they_allow_for(words, bulk):
+    snb.tl.nmf(bulk, 3)
+    assert "batches" not in words(bulk)
+    bulk.uns["nmf"]["params"]["batch_key"] = ["donor", "study"]
+    assert "allows for batches, going by donor and study" in words(bulk)
+
+
 def test_the_opening_names_the_factor_of_a_type(words):
     types = np.repeat([0, 1, 2], 20)
     values = 1 + 30 * (types[:, None] == np.arange(30) // 10) * np.linspace(2, 1, 30)

@@ -30,7 +30,7 @@ def batches_tab(study: Study, key: str) -> Tab:
     found = [f"Differences were corrected between the {listed(sizes)}."]
     trust = [
         "On the map, batches should be mixed within each type, and types should stay apart. "
-        "Whatever else differs between the batches, such as a treatment, is taken out with them."
+        "Whatever else differs between the batches, such as a treatment, may go with them."
     ]
     if table is not None:
         found += _describe_corrections(study, table)

@@ -1,10 +1,11 @@
 """The tab of a non-negative fit."""
 
+from ..._adata.design import as_names
 from ._factors import describe_fitting, describe_highlights, warn_if_unconverged
 from ._heatmap import heatmap_values
 from ._parts import Parts, bicluster_params, describe_parts, find_narrow, find_unstable, read_parts
 from ._study import Study, Tab
-from ._words import count, named, percent
+from ._words import count, listed, named, percent
 
 
 def programmes_tab(study: Study, key: str) -> Tab:
@@ -21,6 +22,8 @@ def programmes_tab(study: Study, key: str) -> Tab:
     if not entry.get("projected"):
         noise = "; the rest includes the noise of counting" if study.unit == "cell" else ""
         trust.append(f"It explains {percent(entry['explained_variance'])} of the variance{noise}.")
+        if batches := as_names("batch_key", entry["params"].get("batch_key")):
+            trust.append(f"The fit allows for batches, going by {listed(batches)}.")
     trust.append(_describe_stability(parts))
     if narrow := find_narrow(study, parts):
         trust.append(
