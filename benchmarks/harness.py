@@ -1,6 +1,7 @@
-"""What the benchmarks share: the workloads, and running each contender in a fresh process."""
+"""What the benchmarks share: their arguments, workloads, fresh processes and printed tables."""
 
 import argparse
+import importlib.metadata
 import multiprocessing
 import os
 import platform
@@ -8,13 +9,15 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import anndata as ad
+import pandas as pd
 import scanpy as sc
 
 
@@ -35,14 +38,37 @@ WORKLOADS = {
 }
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, *, needs_data: bool = True) -> argparse.ArgumentParser:
     """Return a parser with the arguments that every benchmark takes."""
-    arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("data", type=Path, help="the folder that holds labelled/*.h5ad")
+    arguments = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    arguments.add_argument(
+        "data", type=Path, nargs=None if needs_data else "?", help="holds labelled/*.h5ad"
+    )
     arguments.add_argument("--device", default="cpu", choices=["cpu", "gpu", "tpu"])
     # Contenders share the card with this process, so none may reserve most of its memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     return arguments
+
+
+def add_parts(arguments: argparse.ArgumentParser, parts: Collection[str]) -> None:
+    """Add the arguments of a benchmark that has parts, and files that are slow to make."""
+    arguments.add_argument("--only", nargs="+", choices=parts, metavar="PART", help=" ".join(parts))
+    arguments.add_argument(
+        "--scratch",
+        type=Path,
+        default=Path(__file__).with_name("scratch"),
+        help="keeps large inputs and slow peers' results between runs",
+    )
+
+
+def installed(package: str) -> bool:
+    """Return whether a peer can run, and say so if it can't."""
+    found = any(importlib.metadata.distributions(name=package))
+    if not found:
+        print(f"Skipped: {package} is not installed.\n")
+    return found
 
 
 def load(folder: Path, name: str) -> ad.AnnData:
@@ -85,9 +111,15 @@ def saved(adata: ad.AnnData) -> Iterator[Path]:
         yield path
 
 
-def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a module-level function in a new interpreter, where nothing is compiled yet."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+def in_fresh_process(
+    function: Callable[..., Any], *arguments: Any, cache: str | None = None
+) -> Any:
+    """Call a module-level function in a new interpreter, by default with an empty compile cache."""
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        mock.patch.dict(os.environ, SCNBMF_CACHE_DIR=cache or empty),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
         return pool.submit(function, *arguments).result()
 
 
@@ -108,3 +140,26 @@ def peak_gigabytes() -> float:
 
 def describe_machine(device: str) -> str:
     return f"{platform.machine()}, {os.cpu_count()} cores, device {device}"
+
+
+def describe_versions(*packages: str) -> str:
+    found = [each for name in packages for each in importlib.metadata.distributions(name=name)]
+    versions = {each.name: each.version for each in found}
+    pairs = ({"Python": platform.python_version()} | versions).items()
+    return ", ".join(f"{name} {version}" for name, version in pairs)
+
+
+def print_table(title: str, table: pd.DataFrame, *, digits: int = 3, note: str = "") -> None:
+    """Print a section of Markdown. The index is shown if it has names."""
+
+    def text(value: object) -> str:
+        if pd.isna(value):
+            return ""
+        if isinstance(value, int):
+            return f"{value:,}"
+        return f"{value:.{digits}f}" if isinstance(value, float) else str(value)
+
+    table = table.reset_index(drop=not any(table.index.names))
+    rows = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    lines = "\n".join(f"| {' | '.join(map(text, row))} |" for row in rows)
+    print(*filter(None, [title and f"## {title}", lines, note]), sep="\n\n", end="\n\n", flush=True)

@@ -1,122 +1,89 @@
-"""Time `tl.nbmf` beside fastglmpca, with the quality of each fit next to its time.
+"""`tl.nbmf` beside fastglmpca, another count model, with each fit's quality next to its time.
 
-pip install torch==2.13.0 fastglmpca     # the peer; without it only our side runs
-python benchmarks/nbmf.py DATA [--device gpu] [--only speed held-out memory brain]
+python benchmarks/nbmf.py DATA [--only speed held-out] [--no-peer] [--device gpu]
 """
 
-import importlib.util
 import warnings
+from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import anndata as ad
 import harness
 import numpy as np
-from quality import explained, log_mean_sides, thin, with_intercepts
-from scipy import stats
+import pandas as pd
+import pipelines
+import quality
+from scipy import sparse
 
-from scnbmf_tl import metrics, tl
+from scnbmf_tl import tl
 
 HEADLINE = ("brain", "zheng", "kang")
 UMI_SETS = ("zheng_pbmc_sorted", "kang_ifnb", "baron_2donors_2000genes", "mixology_3cl_2protocols")
+Result = tuple[float, float, np.ndarray]  # seconds, deviance explained, embedding
 
 
-class Run(NamedTuple):
-    """A timed fit, whose log means are `cells @ genes.T`."""
-
-    seconds: float
-    again: float
-    gigabytes: float
-    embedding: np.ndarray
-    cells: np.ndarray
-    genes: np.ndarray
-
-
-def ours(path: Path, n_comps: int, device: str) -> Run:
-    warnings.filterwarnings("ignore", "Left out of the fit")
+def ours(path: Path, n_comps: int, device: str, held_out: sparse.csr_matrix | None) -> Result:
+    warnings.simplefilter("ignore")
     adata = ad.read_h5ad(path)
-    first, _ = harness.timed(lambda: tl.nbmf(adata, n_comps, device=device, progress=False))
-    gigabytes = harness.peak_gigabytes()
-    again, _ = harness.timed(lambda: tl.nbmf(adata, n_comps, device=device, progress=False))
-    cells, genes = log_mean_sides(adata)
-    genes = genes[adata.var["highly_variable"]]
-    return Run(first, again, gigabytes, adata.obsm["X_nbmf"], cells, genes)
+    seconds, _ = harness.timed(lambda: tl.nbmf(adata, n_comps, device=device, progress=False))
+    return seconds, quality.explained_by_nbmf(adata, held_out), adata.obsm["X_nbmf"]
 
 
-def fastglmpca(path: Path, n_comps: int, device: str) -> Run:
+def fastglmpca(path: Path, n_comps: int, device: str, held_out: sparse.csr_matrix | None) -> Result:
     from fastglmpca import poisson
 
     warnings.simplefilter("ignore")
     adata = ad.read_h5ad(path)
-    counts = adata.X[:, adata.var["highly_variable"].to_numpy()]
+    chosen = adata.var["highly_variable"].to_numpy()
+    counts = adata.X[:, chosen]
     options = {"device": {"gpu": "cuda"}.get(device, "cpu"), "progress_bar": False}
     seconds, fit = harness.timed(lambda: poisson(counts, n_comps, return_model=True, **options))
-    terms = (np.asarray(offset.cpu()) for offset in (fit.row_offset, fit.col_offset))
+    of_cells, of_genes = (np.asarray(offset.cpu()) for offset in (fit.row_offset, fit.col_offset))
     factors = fit.U * fit.d
-    gigabytes = harness.peak_gigabytes()
-    return Run(seconds, np.nan, gigabytes, factors, *with_intercepts(factors, fit.V, *terms))
+    share = quality.explained(
+        lambda rows: np.exp(factors[rows] @ fit.V.T + of_cells[rows, None] + of_genes),
+        counts,
+        None if held_out is None else held_out[:, chosen],
+    )
+    return seconds, share, factors
 
 
-def contest(
-    adata: ad.AnnData, n_comps: int, device: str, peer: bool, repeats: int = 1
-) -> dict[str, Run]:
-    """Ours is the median of `repeats` fresh processes: a run of seconds catches a busy moment."""
-    with harness.saved(adata) as path:
-        own = [harness.in_fresh_process(ours, path, n_comps, device) for _ in range(repeats)]
-        runs = {"ours": sorted(own, key=lambda run: run.seconds)[repeats // 2]}
-        if peer:
-            runs["fastglmpca"] = harness.in_fresh_process(fastglmpca, path, n_comps, device)
-        return runs
-
-
-def speed(data: Path, device: str, peer: bool) -> None:
-    print("workload  method        first s  second s  deviance explained  k-means ARI")
-    ratios = []
+def speed(options: Namespace, methods: dict[str, Callable[..., Result]]) -> None:
+    rows = []
     for name in HEADLINE:
-        adata = harness.load(data, name)
-        counts = adata.X[:, adata.var["highly_variable"].to_numpy()]
-        runs = contest(adata, harness.WORKLOADS[name].n_comps, device, peer, repeats=5)
-        for method, run in runs.items():
-            adata.obsm["embedding"] = run.embedding
-            ari = metrics.cluster_scores(adata, use_rep="embedding", n_fits=5)["ari"]
-            share = explained(run.cells, run.genes, counts)
-            times = f"{run.seconds:8.2f} {run.again:9.2f}"
-            print(f"{name:9} {method:12} {times} {share:19.3f} {ari:12.3f}")
-        if peer:
-            ratios.append(runs["fastglmpca"].seconds / runs["ours"].seconds)
-    if peer:
-        print(f"times faster: {np.round(ratios, 1)}, geometric mean {stats.gmean(ratios):.1f}")
+        adata, n_comps = harness.load(options.data, name), harness.WORKLOADS[name].n_comps
+        with harness.saved(adata) as path:
+            arguments = path, n_comps, options.device, None
+            runs = {label: harness.in_fresh_process(m, *arguments) for label, m in methods.items()}
+        for label, (seconds, share, embedding) in runs.items():
+            ari = quality.kmeans_ari(embedding, adata.obs["cell_type"].to_numpy(str))
+            times = {"Seconds": f"{seconds:.2f}", "Times ours": f"{seconds / runs['nbmf'][0]:.1f}"}
+            scores = {"Deviance explained, fitted counts": share, "k-means ARI": ari}
+            rows.append({"Workload": name, "Method": label} | times | scores)
+    harness.print_table("The first call in a fresh process", pd.DataFrame(rows))
 
 
-def held_out(data: Path, device: str, peer: bool) -> None:
+def held_out(options: Namespace, methods: dict[str, Callable[..., Result]]) -> None:
+    rows = []
     for name in UMI_SETS:
-        adata = harness.prepare(data, name, n_genes=2000)
-        (adata.X, scored), chosen = thin(adata.X), adata.var["highly_variable"].to_numpy()
-        for method, run in contest(adata, 20, device, peer).items():
-            share = explained(run.cells, run.genes, adata.X[:, chosen], scored[:, chosen])
-            print(f"{name}, {method}: {share:.3f} of the deviance of a held-out 20% explained")
+        adata = harness.prepare(options.data, name, n_genes=2000)
+        adata.X, scored = quality.thin(adata.X)
+        with harness.saved(adata) as path:
+            arguments = path, pipelines.N_COMPS, options.device, scored
+            rows.append({"Data": name} | {label: m(*arguments)[1] for label, m in methods.items()})
+    title = "The share of Poisson deviance explained in a held-out fifth of the counts"
+    harness.print_table(title, pd.DataFrame(rows))
 
 
-def memory(data: Path, device: str, peer: bool) -> None:
-    run = contest(harness.load(data, "kang-all"), 20, device, peer=False)["ours"]
-    print(f"kang-all: {run.seconds:.1f} s, peak memory {run.gigabytes:.2f} GB")
-
-
-def brain(data: Path, device: str, peer: bool) -> None:
-    adata = harness.prepare(data, harness.WORKLOADS["brain"].file, n_genes=2000)
-    tl.nbmf(adata, device=device)
-    scores = metrics.cluster_scores(adata)
-    print(f"brain, the paper's protocol: NMI {scores['nmi']:.3f}, ARI {scores['ari']:.3f}")
-
-
-PARTS = {"speed": speed, "held-out": held_out, "memory": memory, "brain": brain}
+PARTS = {"speed": speed, "held-out": held_out}
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
-    with_peer = not options.no_peer and importlib.util.find_spec("fastglmpca") is not None
-    print(harness.describe_machine(options.device), "" if with_peer else "(without fastglmpca)")
+    print(f"{harness.describe_machine(options.device)}.\n")
+    with_peer = not options.no_peer and harness.installed("fastglmpca")
     for part in options.only:
-        PARTS[part](options.data, options.device, with_peer)
+        PARTS[part](options, {"nbmf": ours} | ({"fastglmpca": fastglmpca} if with_peer else {}))
