@@ -225,7 +225,8 @@ def scib(options: Namespace) -> None:
         tables[name] = found[["Total", "Bio conservation", "Batch correction"]].astype(float)
     if tables:
         table = pd.concat(tables, names=["Data", "Method"])
-        harness.print_table("scib-metrics", table.groupby("Method", sort=False).mean())
+        note = "These sets are small, and scVI does better with more cells."
+        harness.print_table("scib-metrics", table.groupby("Method", sort=False).mean(), note=note)
         harness.print_table("", table)
 
 
@@ -389,17 +390,12 @@ def main() -> None:
     peers = [*PCAS, *HARMONIES, "scvi", "symphony"]
     parser.add_argument("--rerun", nargs="+", choices=peers, default=[], help="even if stored")
     options = parser.parse_args()
-    if unknown := [
-        n for n in options.sets or () if not (options.data / f"labelled/{n}.h5ad").exists()
-    ]:
-        parser.error(f"{options.data / 'labelled'} has no {', '.join(unknown)}")
+    for name in options.sets or ():
+        if not (options.data / f"labelled/{name}.h5ad").exists():
+            parser.error(f"{options.data / 'labelled'} has no {name}.h5ad")
     warnings.simplefilter("ignore")
-    print(
-        harness.describe_versions(
-            "scanpy", "jax", "harmonypy", "symphonypy", "scvi-tools", "celltypist", "scib-metrics"
-        ),
-        end=".\n\n",
-    )
+    packages = ("harmonypy", "symphonypy", "scvi-tools", "celltypist", "scib-metrics")
+    print(f"{harness.describe_versions('jax', 'scanpy', 'scikit-learn', *packages)}.\n")
     print("Our defaults were chosen on these data sets, so expect less of a margin on others.\n")
     for part in options.only or PARTS:
         PARTS[part](options)

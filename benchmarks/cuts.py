@@ -118,10 +118,12 @@ def hard_designs(data: Path) -> Iterator[tuple[str, ad.AnnData]]:
 
     zheng = singlets(data, "zheng_pbmc_sorted", rng)
     zheng.obs["cell_type"] = zheng.obs["subpop"]  # the T cells are one type
-    taken = (zheng.obs["cell_type"] == "B cell") & (rng.random(zheng.n_obs) < 0.7)
+    taken = (zheng.obs["cell_type"] == "B cell") & (rng.random(zheng.n_obs) < 0.9)
     samples = np.where(taken, 3, rng.integers(3, size=zheng.n_obs))
     yield "Zheng, one sorted B sample and three mixed ones", with_batches(zheng, samples)
 
-    donors = private_types(singlets(data, "baron_2donors_2000genes", rng), rng)
+    donors = singlets(data, "baron_2donors_2000genes", rng)
+    lacking = np.where(donors.obs["batch"] == "human2", "beta", "alpha")
+    donors = donors[donors.obs["cell_type"] != lacking].copy()
     yield "Two Baron donors, alpha cells in one and beta in the other", donors
     yield "Darmanis by its real donors", singlets(data, "darmanis_gse67835", rng)
