@@ -155,7 +155,7 @@ def print_table(title: str, table: pd.DataFrame, *, digits: int = 3, note: str =
     def text(value: object) -> str:
         if pd.isna(value):
             return ""
-        if isinstance(value, int):
+        if type(value) is int:
             return f"{value:,}"
         return f"{value:.{digits}f}" if isinstance(value, float) else str(value)
 

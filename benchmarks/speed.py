@@ -3,6 +3,7 @@
 python benchmarks/speed.py [DATA] [--only PART ...] [--device gpu]
 
 Without DATA the cells are simulated. The parts `options`, `held-out` and `rare` run only if named.
+scVI takes about a quarter of an hour: `--only scvi` times it, and later runs show that time.
 """
 
 import os
@@ -262,10 +263,12 @@ def can_run(package: str) -> bool:
     return bool(found)
 
 
-def peer_columns(peer: Peer, job: Job, path: Path, first: Run) -> dict[str, object]:
+def peer_columns(peer: Peer, job: Job, path: Path, first: Run, *, named: bool) -> dict[str, object]:
     label, record = peer.label, path.with_suffix(f".{peer.label}.txt")
     if peer.slow and record.exists():
         label, seconds = f"{label}, from an earlier run", float(record.read_text())
+    elif peer is SCVI and not named:
+        return {"Peer": "scVI: skipped until `--only scvi` has timed it"}
     else:
         run = peer.run(path)
         seconds = getattr(run, job.clock)
@@ -294,7 +297,8 @@ def rows_of(job: Job, options: Namespace) -> list[dict[str, object]]:
         "Peak GB": np.nan if job.ours is command else cold[0].gigabytes,
     }
     peers = [p for p in job.peers if options.peers and all(map(can_run, p.package.split()))]
-    first, *others = [peer_columns(peer, job, path, cold[0]) for peer in peers] or [{}]
+    columns = [peer_columns(peer, job, path, cold[0], named=bool(options.only)) for peer in peers]
+    first, *others = columns or [{}]
     return [ours | first, *others]
 
 
