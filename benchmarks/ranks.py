@@ -31,7 +31,13 @@ def measure(path: Path, task: str, step: str, device: str) -> tuple[float, float
     calls: dict[str, Callable[[], Any]] = {
         "fit": partial(getattr(tl, method), adata, RANK, **own, **common),
         "select_rank": partial(
-            tl.select_rank, adata, range(2, RANK + 1, 2), method=method, **own, **common
+            tl.select_rank,
+            adata,
+            range(2, RANK + 1, 2),
+            method=method,
+            **own,
+            **common,
+            stability_runs=0,
         ),
         "project": partial(tl.project, adata, model, key=method, **common),
     }

@@ -2,6 +2,7 @@
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
@@ -29,6 +30,34 @@ def plant(n_cells, n_genes, n_programmes, *, depth=1500, dispersion=0.1, n_activ
     adata.obs["cell_type"] = [f"type {code}" for code in types]
     adata.obsm["true_usages"], adata.varm["true_loadings"] = usages, loadings
     return adata
+
+
+def plant_in_batches(n_cells, n_genes, *, n_types, n_batches, n_users, seed=0):
+    """Give batches their own effects on genes, and their own proportions of the types.
+
+    The last programme is an activity of 30% of the cells of the first `n_users` batches.
+    """
+    adata = plant(n_cells, n_genes, n_types + 1, n_active=1, dispersion=0, seed=seed)
+    rng, usages = np.random.default_rng([seed, 1]), adata.obsm["true_usages"]
+    chances = rng.dirichlet(np.full(n_batches, 4), n_types)[usages[:, :-1].argmax(axis=1)]
+    batches = rng.multinomial(1, chances).argmax(axis=1)
+    is_user = (batches < n_users) & (rng.random(n_cells) < 0.3)
+    usages[:, -1] = is_user * rng.uniform(0.2, 1.5, n_cells) * usages[:, :-1].sum(axis=1)
+    means = usages @ adata.varm["true_loadings"].T * rng.gamma(10, 0.1, adata.shape)
+    means *= rng.lognormal(0, 0.5, (n_batches, n_genes))[batches]
+    adata.X = sparse.csr_matrix(rng.poisson(means).astype(np.float32))
+    adata.obs["batch"] = batches.astype(str)
+    return adata
+
+
+def batch_variance(obs, usages):
+    """Return the share of each programme's variance that lies between batches within cell types."""
+    shares = pd.DataFrame(usages / np.maximum(usages.sum(axis=1, keepdims=True), 1e-30), obs.index)
+    fine, coarse = (
+        shares.groupby([obs[name] for name in names], observed=True).transform("mean")
+        for names in (["cell_type", "batch"], ["cell_type"])
+    )
+    return ((fine - coarse) ** 2).mean() / shares.var(ddof=0)
 
 
 def recovery(truth, found):

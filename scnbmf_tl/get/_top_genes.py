@@ -1,6 +1,6 @@
 """The genes that mark each factor."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,38 @@ from anndata import AnnData
 from .._adata.arguments import check_choice, check_integer
 from .._adata.factors import comparable_factors, fitted_blocks, read_any_fit
 from .._adata.genes import GeneSymbols, gene_names
-from .._adata.nmf_results import fitted_loadings
+from .._adata.nmf_batches import read_batches
 from .._adata.results import StoredFit
 from .._core.gene_regression import regress_genes
-from .._core.nmf.scores import specificity
+from .._core.nmf.scores import row_shares, specificity
+
+Ranking: TypeAlias = Literal["specificity", "loading", "regression"] | None
+
+
+def gene_scores(
+    adata: AnnData,
+    key: str | None = None,
+    *,
+    by: Ranking = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: GeneSymbols = None,
+) -> pd.DataFrame:
+    """Return the scores by which `get.top_genes` ranks genes, for gene-set tools.
+
+    Parameters
+    ----------
+    adata, key, by, layer, use_raw, gene_symbols
+        As in `get.top_genes`.
+
+    Returns
+    -------
+    Genes x factors, with columns 0, 1, and so on. A higher score marks the factor more. The genes
+    are those of the fit, or for a regression all that vary. decoupler takes the transpose.
+    """
+    scores, scored = _score(adata, read_any_fit(adata, key), by, layer, use_raw)
+    names = gene_names(adata, gene_symbols)[scored]
+    return pd.DataFrame(scores, names).rename_axis(columns="factor")
 
 
 def top_genes(
@@ -21,7 +49,7 @@ def top_genes(
     *,
     n_genes: int = 10,
     direction: Literal["up", "down", "both"] = "up",
-    by: Literal["specificity", "loading", "regression"] | None = None,
+    by: Ranking = None,
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: GeneSymbols = None,
@@ -59,20 +87,12 @@ def top_genes(
     n_genes = check_integer("n_genes", n_genes, least=1)
     check_choice("direction", direction, ("up", "down", "both"))
     fit = read_any_fit(adata, key)
-    signed = fit.slots.method == "nbmf"
-    if by is not None:
-        check_choice("by", by, ("loading", "regression", *(() if signed else ("specificity",))))
-    if not signed and by != "regression" and direction != "up":
+    if fit.slots.method != "nbmf" and by != "regression" and direction != "up":
         raise ValueError(
             f"The loadings of {fit.slots.key!r} are never negative, so `direction={direction!r}` "
             "has no meaning. Leave it out."
         )
-    if by == "regression":
-        scores, scored = _regression(adata, fit, layer, use_raw)
-    elif signed or by == "loading":
-        scores, scored = fit.loadings[fit.used], fit.used
-    else:
-        scores, scored = _specificity(adata, fit), fit.used
+    scores, scored = _score(adata, fit, by, layer, use_raw)
     descending = {"up": -scores, "down": scores, "both": -np.abs(scores)}[direction]
     best = np.argsort(descending, axis=0, kind="stable")[:n_genes]
     names = gene_names(adata, gene_symbols).to_numpy()[scored][best]
@@ -81,10 +101,21 @@ def top_genes(
     return pd.DataFrame(names).rename_axis(columns="factor")
 
 
-def _specificity(adata: AnnData, fit: StoredFit) -> np.ndarray:
+def _score(
+    adata: AnnData, fit: StoredFit, by: Ranking, layer: str | None, use_raw: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scores of the genes that have them, and which those are."""
+    signed = fit.slots.method == "nbmf"
+    if by is not None:
+        check_choice("by", by, ("loading", "regression", *(() if signed else ("specificity",))))
+    if by == "regression":
+        return _regression(adata, fit, layer, use_raw)
+    if signed or by == "loading":
+        return fit.loadings[fit.used], fit.used
+    # In the matrix's own units: among scaled genes, a rare one would outrank the known markers.
+    profiles = row_shares(fit.loadings[fit.used].T).T
     # Runs kept side by side repeat each other's factors, so a factor's rivals are its own run's.
-    runs = np.hsplit(fitted_loadings(adata, fit), _n_runs(fit))
-    return np.hstack([specificity(run) for run in runs])
+    return np.hstack([specificity(run) for run in np.hsplit(profiles, _n_runs(fit))]), fit.used
 
 
 def _regression(
@@ -93,8 +124,15 @@ def _regression(
     """Return the scores of the genes that vary, and which those are."""
     factors, cells = comparable_factors(adata, fit)
     blocks = (block for _, block in fitted_blocks(adata, fit, layer, use_raw))
+    keys = [] if fit.uns.get("projected") else fit.uns["params"].get("batch_key")
+    batches = None if fit.slots.method == "nbmf" else read_batches(adata, keys, cells)
     scores = regress_genes(
-        blocks, factors, cells, n_runs=_n_runs(fit), log=fit.slots.method == "nbmf"
+        blocks,
+        factors,
+        cells,
+        n_runs=_n_runs(fit),
+        log=fit.slots.method == "nbmf",
+        batches=batches.codes if batches else None,
     )[: adata.n_vars]
     varies = np.isfinite(scores).all(axis=1)
     return scores[varies], varies

@@ -4,6 +4,7 @@ from ._association import factor_association
 from ._biclusters import biclusters
 from ._consensus import consensus
 from ._deviant_genes import deviant_genes
+from ._embedding import factors
 from ._factors import convergence, deviance_explained, loadings
 from ._noise import dispersion, zero_fraction
 from ._rank import select_rank
@@ -19,6 +20,7 @@ __all__ = [
     "deviant_genes",
     "dispersion",
     "factor_association",
+    "factors",
     "loadings",
     "report",
     "select_rank",

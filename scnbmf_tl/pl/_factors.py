@@ -11,12 +11,22 @@ from matplotlib.ticker import MaxNLocator
 
 from .._adata.arguments import check_integer
 from .._adata.factors import read_any_fit
-from .._adata.genes import GeneSymbols, gene_names
+from .._adata.genes import GeneSymbols
 from .._adata.results import read_entry
+from ..get import gene_scores
+from ..get._top_genes import Ranking
 from ._figure import BLUE, RED, Drawn, finish, literal, single_panel
 
-_PANELS_PER_ROW = 4
+PANELS_PER_ROW = 4
 _DEFAULT_FACTORS = 8
+
+
+def choose_factors(factors: int | Sequence[int] | None, n_comps: int) -> np.ndarray:
+    """Check the numbers of factors to plot. By default they are the first few."""
+    chosen = np.arange(min(n_comps, _DEFAULT_FACTORS)) if factors is None else np.ravel(factors)
+    if not (len(chosen) and chosen.dtype.kind in "iu" and set(chosen) <= set(range(n_comps))):
+        raise ValueError(f"`factors` must be numbers from 0 to {n_comps - 1}, not {factors!r}.")
+    return chosen
 
 
 def convergence(
@@ -63,35 +73,39 @@ def loadings(
     *,
     factors: int | Sequence[int] | None = None,
     n_genes: int = 12,
+    by: Ranking = None,
     gene_symbols: GeneSymbols = None,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
-    """Plot the `n_genes` largest loadings of `factors` (counted from 0; by default the first 8).
+    """Plot the `n_genes` leading genes of `factors` (counted from 0; by default the first 8).
 
     `key` names a fit of any method. By default it is the only one stored, or "nbmf" among several.
-    `gene_symbols` is as in `get.top_genes`.
+    `by` and `gene_symbols` are as in `get.top_genes`: a non-negative fit's genes are ranked by
+    specificity, and nbmf's by the size of their loadings.
     """
     fit = read_any_fit(adata, key)
-    n_comps, names = fit.loadings.shape[1], gene_names(adata, gene_symbols)
-    chosen = np.arange(min(n_comps, _DEFAULT_FACTORS)) if factors is None else np.ravel(factors)
-    if not (len(chosen) and chosen.dtype.kind in "iu" and set(chosen) <= set(range(n_comps))):
-        raise ValueError(f"`factors` must be numbers from 0 to {n_comps - 1}, not {factors!r}.")
+    chosen = choose_factors(factors, fit.loadings.shape[1])
+    scores = gene_scores(adata, fit.slots.key, by=by, gene_symbols=gene_symbols)
+    by = by or ("loading" if fit.slots.method == "nbmf" else "specificity")
     n_genes = check_integer("n_genes", n_genes, least=1)
-    n_columns = min(len(chosen), _PANELS_PER_ROW)
+    n_columns = min(len(chosen), PANELS_PER_ROW)
     n_rows = math.ceil(len(chosen) / n_columns)
     size = 2.8 * n_columns, (0.9 + 0.18 * n_genes) * n_rows
     figure, panels = plt.figure(figsize=size, layout="constrained"), []
     for place, factor in enumerate(chosen, start=1):
-        values = fit.loadings[:, factor]
+        values = scores[factor].to_numpy()
+        if by == "specificity":  # a negative score marks another factor
+            values = values.clip(min=0)
         genes = np.argsort(-np.abs(values), kind="stable")[:n_genes]
         genes = genes[values[genes] != 0]
         genes = genes[np.argsort(values[genes])]
         panel = figure.add_subplot(n_rows, n_columns, place)
         panel.barh(range(len(genes)), values[genes], color=np.where(values[genes] > 0, RED, BLUE))
-        panel.set_yticks(range(len(genes)), map(literal, names[genes]), fontsize="small")
+        panel.set_yticks(range(len(genes)), map(literal, scores.index[genes]), fontsize="small")
+        panel.locator_params(axis="x", nbins=4)
         panel.axvline(0, color="black", linewidth=0.6)
-        panel.set(title=f"Factor {factor}", xlabel="Loading", ymargin=0.02)
+        panel.set(title=f"Factor {factor}", xlabel=by.capitalize(), ymargin=0.02)
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(False)
         panels.append(panel)

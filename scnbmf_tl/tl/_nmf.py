@@ -1,7 +1,9 @@
 """Non-negative matrix factorization, plain and non-smooth."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from anndata import AnnData
 from sklearn.exceptions import ConvergenceWarning
 
@@ -13,8 +15,10 @@ from .._adata.arguments import (
     check_n_comps,
     check_number,
 )
+from .._adata.design import as_names
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
+from .._adata.nmf_batches import as_function, correct_input, describe_batches, read_batches
 from .._adata.nmf_inputs import (
     Init,
     describe_settings,
@@ -24,14 +28,17 @@ from .._adata.nmf_inputs import (
 )
 from .._adata.nmf_projection import project_source
 from .._adata.nmf_results import fit_result
-from .._adata.results import Slots, check_free, name_slots, write_results
+from .._adata.results import Slots, check_free, name_slots, spread, write_results
 from .._adata.stream import MAX_CELLS, open_source
+from .._core.blocks import Matrix
 from .._core.nmf.fit import Combine, combine_runs
 from .._core.nmf.prepared import prepare_matrix
 from .._core.nmf.projection import fix_loadings
 from .._core.nmf.restarts import NMFSettings, solve_runs
 from .._core.nmf.updates import Loss, Solver
 from .._core.sharding import Devices, Hosts, resolve_mesh
+
+_QUICK_TOL = 1e-3
 
 
 class _Request(NamedTuple):
@@ -42,6 +49,7 @@ class _Request(NamedTuple):
     n_runs: int
     combine: Combine
     scale_genes: bool
+    batch_key: str | Sequence[str] | None
     layer: str | None
     use_raw: bool
     mask_var: MaskVar
@@ -58,6 +66,7 @@ def nmf(
     n_runs: int = 1,
     combine: Combine = "best",
     scale_genes: bool = False,
+    batch_key: str | Sequence[str] | None = None,
     layer: str | None = None,
     use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
@@ -100,6 +109,9 @@ def nmf(
     scale_genes
         Give each gene unit variance for the fit. The stored loadings are multiplied back into the
         matrix's units; the loss and the explained variance are those of the scaled matrix.
+    batch_key
+        A column of `obs`, or several, with each cell's batch. The batches' effects on genes are
+        divided out first, so that programmes are shared. Batches must have cell types in common.
     layer
         The layer to read in place of `X`.
     use_raw
@@ -141,6 +153,11 @@ def nmf(
         The fit's id, by which a `concat` of separate fits is noticed.
     `var["nmf_scale"]`
         With `scale_genes`, each gene's standard deviation.
+    `uns["nmf"]["batch_users"]`, `uns["nmf"]["batch_active"]`
+        With `batch_key`, batches x factors: the share of cells that use the factor strongly, and
+        whether that is over a tenth of the highest share. The fit is then of the corrected matrix.
+    `varm["nmf_type_profiles"]`
+        With `batch_key`, the profiles to which `tl.project` scales new batches.
     `uns["nmf"]`
         `params`, `converged`, `n_iter` and `loss` (after each round); `explained_variance`,
         `residual` and `sparseness`; `run_losses` and `best_run`; and for each factor its
@@ -154,7 +171,7 @@ def nmf(
         loss=loss, solver=solver, theta=None, max_iter=max_iter, tol=tol, random_state=random_state
     )
     request = _Request(
-        n_comps, init, n_runs, combine, scale_genes, layer, use_raw, mask_var, max_cells
+        n_comps, init, n_runs, combine, scale_genes, batch_key, layer, use_raw, mask_var, max_cells
     )
     return _factorize(adata, slots, request, settings, device, progress, copy)
 
@@ -168,6 +185,7 @@ def nsnmf(
     solver: Solver = "auto",
     init: Init = "nndsvd",
     n_runs: int = 1,
+    batch_key: str | Sequence[str] | None = None,
     layer: str | None = None,
     use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
@@ -187,7 +205,7 @@ def nsnmf(
 
     Parameters
     ----------
-    adata, n_comps, layer, use_raw, mask_var, max_cells
+    adata, n_comps, batch_key, layer, use_raw, mask_var, max_cells
         As in `tl.nmf`.
     theta
         From 0, which is plain NMF, to 1, where the factors are blurred into one.
@@ -210,7 +228,9 @@ def nsnmf(
     settings = read_settings(
         loss=loss, solver=solver, theta=theta, max_iter=max_iter, tol=tol, random_state=random_state
     )
-    request = _Request(n_comps, init, n_runs, "best", False, layer, use_raw, mask_var, max_cells)
+    request = _Request(
+        n_comps, init, n_runs, "best", False, batch_key, layer, use_raw, mask_var, max_cells
+    )
     return _factorize(adata, slots, request, settings, device, progress, copy)
 
 
@@ -236,6 +256,7 @@ def _factorize(
         adata, request.layer, use_raw=request.use_raw, copy=copy, hosts=Hosts.of(mesh)
     )
     check_free(adata, slots)
+    batches, correct = read_batches(adata, request.batch_key), None
     given = read_nmf_input(
         adata,
         source,
@@ -246,6 +267,16 @@ def _factorize(
     )
     rank = check_n_comps(request.n_comps, *given.matrix.shape)
     start = read_start(request.init, given, rank)
+    if batches:
+
+        def quick_fit(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
+            rough = settings._replace(theta=None, tol=max(settings.tol, _QUICK_TOL))
+            with prepare_matrix(matrix, rank, 1, settings.rules.loss, mesh) as prepared:
+                run = next(solve_runs(prepared, rough, rank, 1, "nndsvd"))
+            return run.usages, run.loadings
+
+        given, correction = correct_input(given, batches, settings.seed, quick_fit)
+        correct = as_function(correction, batches)
     with (
         prepare_matrix(given.matrix, rank, n_runs, settings.rules.loss, mesh) as prepared,
         progress_bar(slots.method, progress, unit=" iterations") as advance,
@@ -254,7 +285,7 @@ def _factorize(
         fit = combine_runs(prepared, runs, settings, combine)
     if len(given.sampled) < given.cells.sum():
         fixed = fix_loadings(fit.loadings, fit.smoothing, settings.rules.loss, given.scales, rank)
-        placed = project_source(source, given.genes, fixed, progress)
+        placed = project_source(source, given.genes, fixed, progress, correct)
         given, fit = (
             given._replace(cells=placed.used),
             fit._replace(usages=placed.usages[placed.used]),
@@ -267,6 +298,11 @@ def _factorize(
         "scale_genes": given.scales is not None,
     }
     result = fit_result(slots, given, fit, params)
+    if batches:
+        params["batch_key"] = as_names("batch_key", request.batch_key)
+        profiles = {slots.column("type_profiles"): spread(correction.profiles.T, given.genes)}
+        uns = {**result.uns, **describe_batches(fit.usages, given.cells, batches), "params": params}
+        result = result._replace(uns=uns, varm={**result.varm, **profiles})
     if not result.uns["converged"]:
         warn(
             f"{slots.method} reached `max_iter={settings.max_iter}` before the loss settled. Raise "

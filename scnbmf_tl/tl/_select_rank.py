@@ -19,6 +19,7 @@ from .._adata.design import as_names
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
 from .._adata.nb_inputs import read_nb_input
+from .._adata.nmf_batches import correct_input, read_batches
 from .._adata.nmf_inputs import read_nmf_input, read_settings
 from .._adata.results import Result, name_slots, write_results
 from .._adata.stream import MAX_CELLS, Source, cut, open_source
@@ -27,14 +28,20 @@ from .._core.held_out import N_FOLDS, compare_ranks, hold_out_cells, steady_size
 from .._core.nb.fit import Specification, fit_nb
 from .._core.nb.held_out import held_out_deviances
 from .._core.nb.inference.solver import MAX_ITER, TOL, Controls
-from .._core.nmf.ranks import held_out_errors
+from .._core.nmf.ranks import held_out_errors, rank_stability
 from .._core.nmf.updates import Loss
 from .._core.sharding import Devices, Hosts, Mesh, local_mesh, resolve_mesh
 
 _LEAST_HELD_OUT = 4
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "nbmf": {"max_iter": MAX_ITER, "tol": TOL},
-    "nmf": {"max_iter": NMF_MAX_ITER, "tol": NMF_TOL, "loss": "frobenius", "scale_genes": True},
+    "nmf": {
+        "max_iter": NMF_MAX_ITER,
+        "tol": NMF_TOL,
+        "loss": "frobenius",
+        "scale_genes": True,
+        "stability_runs": 3,
+    },
 }
 
 
@@ -42,6 +49,7 @@ class _Errors(NamedTuple):
     ranks: np.ndarray  # ranks x held-out cells
     baseline: np.ndarray
     converged: bool
+    stability: np.ndarray | None = None  # ranks x (mean, number of stable factors)
 
 
 def select_rank(
@@ -58,6 +66,7 @@ def select_rank(
     check_values: bool = True,
     loss: Loss | None = None,
     scale_genes: bool | None = None,
+    stability_runs: int | None = None,
     max_iter: int | None = None,
     tol: float | None = None,
     max_cells: int | None = MAX_CELLS,
@@ -80,7 +89,12 @@ def select_rank(
         The numbers of factors to compare.
     method
         "nbmf", judged by its deviance, or "nmf", judged by its loss.
-    size_factor_key, batch_key, covariate_keys, check_values
+    batch_key
+        As in the method's own call.
+    stability_runs
+        For "nmf" only: how many random restarts to compare at each rank, on at most 2,000 cells.
+        By default 3; 0 skips them.
+    size_factor_key, covariate_keys, check_values
         For "nbmf" only, as in `tl.nbmf`.
     loss, scale_genes
         For "nmf" only, as in `tl.nmf`, but genes are scaled unless this is False. Otherwise factors
@@ -102,17 +116,17 @@ def select_rank(
         `params`, `converged`, `n_held_out`, `suggested_rank` (unless no rank beats the model
         without factors) and `summary`, a table by rank: the mean `error` of a held-out cell, the
         share of that model's error `explained`, and the `standard_error` of that share's distance
-        from the best rank's.
+        from the best rank's. For "nmf" also `stability`, the mean correlation of a factor with its
+        matches in other restarts, and `n_stable`, how many factors a restart has above 0.9.
     """
     slots = name_slots("select_rank", key_added)
     check_choice("method", method, ("nbmf", "nmf"))
     own: dict[str, dict[str, Any]] = {
         "nbmf": {
             "size_factor_key": size_factor_key,
-            "batch_key": batch_key,
             "covariate_keys": as_names("covariate_keys", covariate_keys),
         },
-        "nmf": {"loss": loss, "scale_genes": scale_genes},
+        "nmf": {"loss": loss, "scale_genes": scale_genes, "stability_runs": stability_runs},
     }
     other = "nmf" if method == "nbmf" else "nbmf"
     if stray := [name for name, value in own[other].items() if value]:
@@ -126,6 +140,7 @@ def select_rank(
     params |= {
         "method": method,
         "ranks": sorted({check_integer("ranks", rank, least=1) for rank in listed}),
+        "batch_key": batch_key,
         "layer": layer,
         "use_raw": bool(use_raw),
         "max_iter": check_integer("max_iter", params["max_iter"], least=1),
@@ -145,6 +160,8 @@ def select_rank(
     found = compare_ranks(params["ranks"], errors.ranks, errors.baseline)
     _report(found.suggested, errors.converged, params)
     columns = {name: getattr(found, name) for name in ("error", "explained", "standard_error")}
+    if errors.stability is not None:
+        columns["stability"], columns["n_stable"] = errors.stability.T
     uns = {
         "params": {name: value for name, value in params.items() if value not in (None, [])},
         "summary": pd.DataFrame(columns, pd.Index(params["ranks"], name="rank")),
@@ -204,10 +221,18 @@ def _nmf_errors(
     solving = {name: params[name] for name in ("loss", "max_iter", "tol", "random_state")}
     settings, ranks = read_settings(solver="auto", theta=None, **solving), params["ranks"]
     reading = {name: params[name] for name in ("scale_genes", "max_cells")}
-    matrix = read_nmf_input(adata, source, mask_var=mask_var, seed=settings.seed, **reading).matrix
+    if (n_runs := check_integer("stability_runs", params["stability_runs"], least=0)) == 1:
+        raise ValueError(
+            "One run always agrees with itself. Pass `stability_runs` of 0, or 2 or more."
+        )
+    batches = read_batches(adata, params["batch_key"])
+    given = read_nmf_input(adata, source, mask_var=mask_var, seed=settings.seed, **reading)
+    matrix = (correct_input(given, batches, settings.seed)[0] if batches else given).matrix
     _, train, test = _split(matrix, np.zeros((matrix.shape[0], 0)), params)
     with progress_bar("select_rank", progress, unit=" ranks", total=len(ranks)) as advance:
-        return _Errors(*held_out_errors(train, test, ranks, settings, device, advance))
+        errors, baseline, converged = held_out_errors(train, test, ranks, settings, device, advance)
+        stability = rank_stability(matrix, ranks, n_runs, settings, device) if n_runs else None
+    return _Errors(errors, baseline, converged, stability)
 
 
 def _split(

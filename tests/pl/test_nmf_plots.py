@@ -58,7 +58,7 @@ def test_tracks_follow_their_samples(adata, subset):
 
 
 def test_loadings_takes_a_non_negative_fit(adata):
-    bars = pl.loadings(adata, "consensus_rank_k3", n_genes=4, show=False)[1].patches
+    bars = pl.loadings(adata, "consensus_rank_k3", n_genes=4, by="loading", show=False)[1].patches
     expected = np.sort(adata.varm["consensus_rank_k3"][:, 1])[-4:]
     np.testing.assert_array_equal([bar.get_width() for bar in bars], expected)
 

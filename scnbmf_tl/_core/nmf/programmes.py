@@ -47,6 +47,12 @@ def find_programmes(runs: np.ndarray, loss: Loss, best: int, seed: int) -> Progr
     return Programmes(loadings.T, stability, int((~is_candidate).sum()))
 
 
+def restart_stability(runs: np.ndarray, loss: Loss) -> np.ndarray:
+    """From runs x rank x genes loadings, correlate each factor with its matches in other runs."""
+    points = _as_points(runs.reshape(-1, runs.shape[2]), loss).reshape(runs.shape)
+    return np.array([_stability(run, np.delete(points, i, 0)) for i, run in enumerate(points)])
+
+
 def _as_points(loadings: np.ndarray, loss: Loss) -> np.ndarray:
     """Give factors length 1. Under KL, roots keep the few highest genes from deciding alone."""
     return normalize(np.sqrt(loadings) if loss == "kl" else loadings)

@@ -9,6 +9,7 @@ from ..blocks import Matrix, totals
 from ..held_out import gene_folds
 from ..sharding import Devices
 from .prepared import prepare_matrix
+from .programmes import restart_stability
 from .projection import BACKGROUND, FixedLoadings, project_cells
 from .restarts import NMFSettings, Run, solve_runs
 from .starts import Start
@@ -16,6 +17,8 @@ from .updates import TINY, Loss
 
 # A fit that starts from its neighbour's optimum needn't creep along as far as the first.
 _WARM_TOLERANCE = 5
+_MOST_CELLS_FOR_STABILITY = 2000
+_STABLE = 0.9
 
 
 def held_out_errors(
@@ -41,6 +44,20 @@ def held_out_errors(
             depths = usages @ profiles.sum(axis=0) / mean_profile.sum()
             row += _error(loss, truth, usages @ profiles[hidden].T, depths, mean_profile[hidden])
     return errors[1:], errors[0], all(run.converged for run in runs)
+
+
+def rank_stability(
+    matrix: Matrix, ranks: Sequence[int], n_runs: int, settings: NMFSettings, device: Devices
+) -> np.ndarray:
+    """Return, as ranks x 2, how well restarts agree on factors, and how many they all find."""
+    rows = np.random.default_rng(settings.seed).permutation(matrix.shape[0])
+    matrix = matrix[np.sort(rows[: max(_MOST_CELLS_FOR_STABILITY, ranks[-1])])]
+    matrix = matrix[:, totals(matrix, axis=0) > 0]
+    loss, rough = settings.rules.loss, settings._replace(tol=_WARM_TOLERANCE * settings.tol)
+    with prepare_matrix(matrix, ranks[-1], n_runs, loss, device) as prepared:
+        pools = ([run.loadings.T for run in solve_runs(prepared, rough, k, n_runs)] for k in ranks)
+        scores = [restart_stability(np.array(pool), loss) for pool in pools]
+    return np.array([(each.mean(), (each > _STABLE).sum() / n_runs) for each in scores])
 
 
 def _error(
