@@ -9,7 +9,8 @@ def dense(matrix):
 
 
 def log_means(adata):
-    product = adata.obsm["X_nbmf"].astype(np.float64) @ adata.varm["nbmf"].T
+    factors = adata.obsm["X_nbmf"].astype(np.float64) + adata.obsm.get("nbmf_correction", 0)
+    product = factors @ adata.varm["nbmf"].T
     return product + adata.obs[["nbmf_offset"]].to_numpy() + adata.var["nbmf_intercept"].to_numpy()
 
 

@@ -17,9 +17,20 @@ each_format = pytest.mark.parametrize(
 @pytest.mark.parametrize("key", ["nbmf", "nmf", "nsnmf"])
 def test_a_saved_model_places_its_own_cells(folder, key):
     adata = ad.read_h5ad(folder / "results.h5ad")
-    snb.tl.project(adata, folder / "model.h5ad", key=key, key_added="placed")
+    snb.tl.project(adata, folder / "model.h5ad", key=key, adapt=False, key_added="placed")
     stored = adata.obsm[f"X_{key}"]
     assert np.linalg.norm(adata.obsm["placed"] - stored) < 0.04 * np.linalg.norm(stored)
+
+
+def test_format_1_adapts_from_its_cells_and_says_that_a_model_cannot():
+    folder = Path(__file__).parent / "data" / "format_1"
+    adata = ad.read_h5ad(folder / "results.h5ad")
+    stored = adata.obsm["X_nbmf"]
+    snb.tl.project(adata, folder / "results.h5ad", key_added="adapted")
+    with pytest.warns(UserWarning, match="Save the model again"):
+        snb.tl.project(adata, folder / "model.h5ad", key_added="placed")
+    for name in ("adapted", "placed"):
+        assert np.linalg.norm(adata.obsm[name] - stored) < 0.04 * np.linalg.norm(stored)
 
 
 @each_format

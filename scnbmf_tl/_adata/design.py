@@ -5,20 +5,20 @@ with their `centre`, `scale` and `reach`, then every `level` of every category.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
+from .._core.nb.embedding.clusters import group_means
+from .._core.nb.inference.samples import represent_design
 from .._core.nb.model.predictor import Design
 from .inputs import read_column
 from .stream import choose_sample
 
-_MOST_LEVELS = 2000
-# However small a batch's share of a sample, this many of its cells are in it.
-_LEAST_CELLS_PER_LEVEL = 50
+_MOST_LEVELS = 5000
 # In multiples of a covariate's reach, its largest distance from its centre in the fit.
 _MOST_EXTRAPOLATION = 4
 _LEAST_EIGENVALUE = 1e-9
@@ -71,13 +71,10 @@ def terms_table(rows: Sequence[tuple[Any, ...]] = ()) -> pd.DataFrame:
     return terms.astype({"continuous": bool}).set_axis(terms.index.astype(str))
 
 
-def find_terms(
-    adata: AnnData, batch_key: str | None, covariate_keys: list[str], cells: np.ndarray
-) -> pd.DataFrame:
-    """List the terms for the used `cells`."""
-    if not isinstance(batch_key, str | None):
-        raise TypeError("`batch_key` takes the name of one column of adata.obs, not its values.")
-    names = [*as_names("batch_key", batch_key), *covariate_keys]
+def find_terms(adata: AnnData, params: Mapping[str, Any], cells: np.ndarray) -> pd.DataFrame:
+    """List the terms of the `batch_key` and `covariate_keys` in `params`, for the used `cells`."""
+    covariate_keys = params.get("covariate_keys", [])
+    names = [*as_names("batch_key", params["batch_key"]), *covariate_keys]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise ValueError(f"The columns {repeated} are named twice. Name each once.")
     continuous, levels = [], []
@@ -100,29 +97,24 @@ def find_terms(
 
 
 def choose_cells(adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
-    """Mark the cells to fit: a random sample, some of every level, and covariates' extremes."""
+    """Mark the cells to fit: a random sample, some of every batch, and covariates' extremes."""
     wanted = choose_sample(adata.n_obs, params["max_cells"], params["random_state"])
-    terms = find_terms(adata, params["batch_key"], params["covariate_keys"], np.ones_like(wanted))
-    for name in terms["column"][terms["continuous"]]:
-        values = read_column(adata, "obs", name).to_numpy(np.float64)
-        wanted[[values.argmin(), values.argmax()]] = True
-    rng = np.random.default_rng([params["random_state"], 2])
-    for name in terms["column"][~terms["continuous"]].unique():
-        groups = read_groups(adata, name)
-        lacking = _LEAST_CELLS_PER_LEVEL - np.bincount(groups, wanted)[groups]
-        # At random, since a batch's first cells may all be of one type.
-        spare = rng.permutation(np.flatnonzero(~wanted & (lacking > 0)))
-        places = pd.Series(spare).groupby(groups[spare]).cumcount().to_numpy()
-        wanted[spare[places < lacking[spare]]] = True
-    return wanted
+    terms = find_terms(adata, params, np.ones_like(wanted))
+    design = encode(adata, terms, np.ones(adata.n_obs))
+    return represent_design(wanted, design, params["random_state"])
 
 
 def encode(
-    adata: AnnData, terms: pd.DataFrame, library_sizes: np.ndarray, used: np.ndarray | None = None
+    adata: AnnData,
+    terms: pd.DataFrame,
+    library_sizes: np.ndarray,
+    used: np.ndarray | None = None,
+    *,
+    extra: Mapping[str, Any] | None = None,
 ) -> Design:
     """Return all cells' design. A level or a whole column that is unknown stands at the average.
 
-    Cells that aren't `used` may have any values, or none.
+    Cells that aren't `used` may have any values, or none. `extra` categories aren't in `obs` yet.
     """
     cells = slice(None) if used is None else used
     continuous, levels = terms[terms["continuous"]], terms[~terms["continuous"]]
@@ -131,17 +123,27 @@ def encode(
         if term["column"] in adata.obs.columns:
             column = read_complete(adata, "obs", term["column"], used)
             covariates[cells, index] = _standardise(column[cells], term)
-    categories, names = pd.factorize(levels["column"])
-    codes = np.full((adata.n_obs, len(names)), -1)
-    for index, name in enumerate(names):
-        if name in adata.obs.columns:
-            rows = np.flatnonzero(categories == index)
+    batches, combinations = np.zeros(adata.n_obs, int), np.zeros((1, 0), int)
+    for name in levels["column"].unique():
+        codes = np.full(adata.n_obs, -1)
+        if name in (extra := extra or {}) or name in adata.obs.columns:
+            column = extra[name] if name in extra else read_complete(adata, "obs", name, used)
+            rows = np.flatnonzero(levels["column"] == name)
             known = dict(zip(levels["level"].iloc[rows], rows, strict=True))
-            own, values = pd.factorize(read_complete(adata, "obs", name, used)[cells])
-            codes[cells, index] = np.array([known.get(level_name(value), -1) for value in values])[
-                own
-            ]
-    return Design(library_sizes, covariates, codes, categories)
+            own, values = pd.factorize(column[cells])
+            found = [known.get(level_name(value), -1) for value in values]
+            codes[cells] = np.array(found, int)[own]
+        # Number the pairs of a batch so far and a level of this category.
+        batches, pairs = pd.factorize(batches * (len(levels) + 1) + codes + 1, sort=True)
+        earlier, level = np.divmod(pairs, len(levels) + 1)
+        combinations = np.column_stack([combinations[earlier], level - 1])
+    if len(combinations) > _MOST_LEVELS + 1:
+        raise ValueError(
+            f"The columns {list(levels['column'].unique())} of adata.obs make "
+            f"{len(combinations):,} batches together, and the limit is {_MOST_LEVELS:,}. Leave one "
+            "of them out."
+        )
+    return Design(library_sizes, covariates, batches, combinations, len(levels))
 
 
 def _standardise(column: pd.Series, term: pd.Series) -> np.ndarray:
@@ -170,34 +172,40 @@ def read_gene_covariates(adata: AnnData, keys: list[str], genes: np.ndarray) -> 
             )
         numbers = column.to_numpy(np.float64)
         values[:, index] = (numbers - numbers.mean()) / _spread(numbers, f"adata.var[{name!r}]")
-    _refuse_collinear(sparse.csr_array(values), keys, "var")
+    if involved := _collinear(values - values.mean(axis=0), keys):
+        raise _collinear_error(involved, "var")
     return values
 
 
-def check_independent(design: Design, terms: pd.DataFrame) -> None:
-    """Refuse columns of `obs` whose effects can't be told apart."""
-    if terms["column"].nunique() < 2:
-        return
-    matrix = sparse.hstack([sparse.csr_array(design.covariates), design.indicators()], format="csc")
-    # A category's levels add up to the intercept, so its first one is left out.
-    kept = (terms["continuous"] | terms["column"].duplicated()).to_numpy()
-    _refuse_collinear(matrix[:, kept], list(terms["column"][kept]), "obs")
+def check_independent(design: Design, terms: pd.DataFrame, params: Mapping[str, Any]) -> None:
+    """Refuse covariates that follow from other columns. Batch columns may be nested."""
+    names = list(terms["column"][terms["continuous"]])
+    categories = list(terms["column"][~terms["continuous"]].unique())
+    if involved := _collinear(design.covariates - design.covariates.mean(axis=0), names):
+        raise _collinear_error(involved, "obs")
+    means = group_means(design.covariates, design.batches, design.n_batches)[1]
+    if involved := _collinear(design.covariates - means[design.batches], names):
+        raise _collinear_error(categories + involved, "obs")
+    for coarse, fine in permutations(range(len(categories)), 2):
+        pair = [categories[index] for index in sorted((coarse, fine))]
+        levels = pd.DataFrame(design.levels[:, [coarse, fine]]).drop_duplicates()
+        is_nested = levels[1].is_unique and levels[0].nunique() > 1
+        if is_nested and set(pair) & set(params["covariate_keys"]):
+            raise _collinear_error(pair, "obs")
 
 
-def _refuse_collinear(matrix: sparse.sparray, names: list[str], axis: str) -> None:
-    if len(names) < 2:
-        return
-    matrix = matrix.astype(np.float64)
-    means = matrix.mean(axis=0)
-    covariance = (matrix.T @ matrix).toarray() / matrix.shape[0] - np.outer(means, means)
-    spreads = np.sqrt(np.diag(covariance))
-    values, vectors = np.linalg.eigh(covariance / np.outer(spreads, spreads))
+def _collinear(centred: np.ndarray, names: list[str]) -> list[str]:
+    """Name the standardised columns that take part in a linear dependence."""
+    values, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
     involved = np.abs(vectors[:, values < _LEAST_EIGENVALUE]).max(axis=1, initial=0) > 1e-4
-    if columns := list(dict.fromkeys(np.array(names)[involved].tolist())):
-        raise ValueError(
-            f"The columns {columns} of adata.{axis} are collinear: one follows from the others, as "
-            "a treatment does from the sample. Keep the finest, and leave the others out."
-        )
+    return np.array(names)[involved].tolist()
+
+
+def _collinear_error(columns: list[str], axis: str) -> ValueError:
+    return ValueError(
+        f"The columns {columns} of adata.{axis} are collinear: one follows from the others, as "
+        "a treatment does from the sample. Keep the finest, and leave the others out."
+    )
 
 
 def _spread(values: np.ndarray, slot: str) -> float:

@@ -35,8 +35,8 @@ def read_nb_input(
         check_values=params["check_values"],
         wanted=choose_cells(adata, params),
     )
-    terms = find_terms(adata, params["batch_key"], params["covariate_keys"], counts.cells)
-    design = encode(adata, terms, counts.library_sizes)
-    check_independent(design.of_cells(counts.sampled), terms)
+    terms = find_terms(adata, params, counts.cells)
+    design = encode(adata, terms, counts.library_sizes * counts.cells)
+    check_independent(design.of_cells(counts.sampled), terms, params)
     keys = params.get("gene_covariate_keys", [])
     return NBInput(counts, terms, design, read_gene_covariates(adata, keys, counts.genes))

@@ -4,17 +4,21 @@ from pathlib import Path
 
 import numpy as np
 from anndata import AnnData
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from .._core.blocks import Matrix, as_sparse
 from .._core.checkpoint import Checkpoint
+from .._core.nb.inference.dispersions import saturated_by_cell
 from .._core.nb.inference.projection import MOST_STEPS, Placement, place_cells
+from .._core.nb.inference.samples import N_OUTLIERS
 from .._core.nb.model.parameters import GeneModel
 from .._core.nb.model.predictor import Design
 from .._core.sharding import Mesh, local_mesh
 from .feedback import warn
+from .nb_inputs import NBInput
 from .placing import place_all
-from .stream import Source
+from .stream import Source, cut
 
 
 def place_in_nb(
@@ -28,6 +32,7 @@ def place_in_nb(
     mesh: Mesh,
     progress: bool | None,
     checkpoints: Path | None = None,
+    with_likelihood: bool = False,
 ) -> Placement:
     """Place the masked `cells` by their masked `genes`, which are the model's."""
 
@@ -38,6 +43,9 @@ def place_in_nb(
         if checkpoint and (saved := checkpoint.load(Placement._make(Placement._fields))):
             return saved
         placement = place_cells(counts, own, model, local_mesh(mesh))
+        if with_likelihood:
+            saturated = saturated_by_cell(counts, model.family.dispersions)
+            placement = placement._replace(log_likelihood=saturated - placement.deviance / 2)
         if checkpoint:
             checkpoint.save(placement)
         return placement
@@ -56,3 +64,34 @@ def place_in_nb(
             ConvergenceWarning,
         )
     return placement
+
+
+def find_outliers(
+    adata: AnnData,
+    source: Source,
+    given: NBInput,
+    model: GeneModel,
+    *,
+    mesh: Mesh,
+    progress: bool | None,
+    checkpoints: Path | None,
+) -> tuple[np.ndarray, sparse.csr_array]:
+    """Return the positions and the counts of the cells that a model explains worst."""
+    counts = given.counts
+    misfit = place_in_nb(
+        adata,
+        source,
+        cells=counts.cells,
+        genes=counts.genes,
+        design=given.design,
+        model=model,
+        mesh=mesh,
+        progress=progress,
+        checkpoints=checkpoints,
+    ).misfit
+    worst = np.sort(
+        np.argsort(-misfit, kind="stable")[: min(N_OUTLIERS, len(counts.sampled) // 10)]
+    )
+    own = worst[(source.bounds[0] <= worst) & (worst < source.bounds[-1])]
+    values = as_sparse(cut(source.read(own), None, counts.genes))
+    return worst, sparse.vstack(source.hosts.gather(values), format="csr")

@@ -13,6 +13,7 @@ from .._core.nb.model.parameters import CellPrior, GeneModel, separate_variances
 from .._core.nb.model.predictor import Design
 from .design import encode, terms_table
 from .inputs import read_column
+from .nb_batches import describe_batches, store_correction
 from .nb_inputs import NBInput
 from .results import Result, Slots, StoredFit, read_slot, spread
 
@@ -23,6 +24,7 @@ class FittedCells(NamedTuple):
     free: np.ndarray  # factors, then the gene covariates' coefficients
     design: Design
     used: np.ndarray
+    corrections: np.ndarray | None = None  # subtracted from the factors to integrate batches
 
     def means(self, model: GeneModel, cells: np.ndarray | slice) -> np.ndarray:
         """Return some cells' means before any dropout."""
@@ -31,15 +33,25 @@ class FittedCells(NamedTuple):
 
 def describe_fit(fit: NBFit, given: NBInput, params: Mapping[str, Any]) -> dict[str, Any]:
     """Return a fit's `uns` entry."""
-    counts = given.counts
+    counts, design = given.counts, given.design
+    batches = describe_batches(
+        given.terms,
+        design,
+        counts.cells,
+        effects=design.effects_by_batch(fit.embedding.model.batch_effects.T),
+        matched_shares=fit.matched_shares,
+        is_linked=fit.is_linked,
+    )
     return {
         "params": {name: value for name, value in params.items() if value not in (None, [])},
         "terms": given.terms if len(given.terms) else None,
+        "batches": batches if design.n_levels else None,
+        "local_correction": store_correction(fit.embedding.correction, design),
         "converged": fit.history.converged,
         "n_iter": fit.history.n_iter,
         "loss": fit.history.losses,
         "loss_steps": fit.history.steps,
-        "n_fitted_cells": len(counts.sampled),
+        "n_fitted_cells": len(fit.cells),
         "mean_total": counts.mean_total,
         "mean_size": float(counts.library_sizes[counts.cells].mean()),
         "log_likelihood": fit.quality.log_likelihood,
@@ -61,10 +73,13 @@ def nb_result(
     """Lay out a fit as `tl.nbmf` documents it. `per_gene` are more columns for all of `var`."""
     factors, coefficients = np.hsplit(cells.free.astype(np.float32, copy=False), [model.n_comps])
     obsm = {slots.factors: factors, slots.column("gene_covariates"): coefficients}
+    if cells.corrections is not None:
+        corrections = (cells.corrections * cells.used[:, None]).astype(np.float32)
+        obsm |= {slots.factors: factors - corrections, slots.column("correction"): corrections}
     varm = {
         slots.key: model.loadings,
         slots.column("uncertainty"): model.loading_variances[:, None],
-        slots.column("coefficients"): model.coefficients,
+        slots.column("coefficients"): np.hstack([model.coefficients, model.batch_effects]),
         slots.column("gene_covariates"): model.gene_covariates,
     }
     var = {
@@ -91,12 +106,16 @@ def nb_result(
     )
 
 
-def read_terms(fit: StoredFit) -> pd.DataFrame:
-    """Return a fit's batch and covariate terms, which may be none."""
-    return fit.uns.get("terms", terms_table())
+def read_terms(fit: StoredFit, *, own_batches: bool = True) -> pd.DataFrame:
+    """Return a fit's terms, if any. Those of a projection's `own_batches` come last."""
+    terms = fit.uns.get("terms", terms_table())
+    is_own = bool(fit.uns.get("projected")) & (terms["column"] == fit.slots.column("batch"))
+    return terms if own_batches else terms[~is_own]
 
 
-def read_gene_model(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneModel:
+def read_gene_model(
+    adata: AnnData, fit: StoredFit, genes: np.ndarray, *, own_batches: bool = True
+) -> GeneModel:
     """Return the model of the genes at these positions."""
 
     def matrix(name: str) -> np.ndarray:
@@ -112,12 +131,16 @@ def read_gene_model(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneMo
         variances, prior = _prior_of_format_1(stored, uncertainty)
     else:
         variances, prior = uncertainty[:, 0], CellPrior(**stored)
+    terms = read_terms(fit, own_batches=own_batches)
+    n_covariates = int(terms["continuous"].sum())
+    coefficients, batch_effects = np.hsplit(matrix("coefficients")[:, : len(terms)], [n_covariates])
     dropout = column("dropout") if fit.uns["params"]["zero_inflated"] else None
     return GeneModel(
         loadings=fit.loadings[genes],
         gene_covariates=matrix("gene_covariates"),
         intercepts=column("intercept"),
-        coefficients=matrix("coefficients"),
+        coefficients=coefficients,
+        batch_effects=batch_effects,
         loading_variances=variances,
         mean_counts=column("mean"),
         family=Family(column("dispersion"), dropout),
@@ -128,6 +151,8 @@ def read_gene_model(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> GeneMo
 def read_cells(adata: AnnData, fit: StoredFit, *, covariates: bool = True) -> FittedCells:
     """Return the cells' side of a stored fit. Without `covariates`, every cell has average ones."""
     free, terms = fit.factors, read_terms(fit)
+    if covariates and (name := fit.slots.column("correction")) in fit.uns["slots"]["obsm"]:
+        free = free + read_slot(adata, "obsm", name, 0)
     if (name := fit.slots.column("gene_covariates")) in fit.uns["slots"]["obsm"]:
         free = np.hstack([free, read_slot(adata, "obsm", name, 0) * covariates])
     library_sizes = np.exp(read_slot(adata, "obs", fit.slots.column("offset"), 0))
@@ -136,7 +161,7 @@ def read_cells(adata: AnnData, fit: StoredFit, *, covariates: bool = True) -> Fi
     if covariates and not fit.uns.get("projected"):
         for name in terms["column"].unique():
             read_column(adata, "obs", name)
-        if (design.levels[used] < 0).any():
+        if (design.levels[design.batches[used]] < 0).any():
             raise ValueError(
                 "The batches in adata.obs have been renamed since the fit. Rename them in "
                 f"adata.uns[{fit.slots.key!r}]['terms']['level'] too, or fit again."

@@ -15,7 +15,7 @@ from .inputs import read_column
 from .nmf_batches import Batches, Correct, as_function, describe_batches
 from .nmf_results import cluster_column, labelling_factors
 from .placing import place_all
-from .reference import Match
+from .reference import GeneMatch
 from .results import Result, Slots, StoredFit, read_slot, spread
 from .stream import MAX_CELLS, Source, choose_sample, cut
 
@@ -35,7 +35,7 @@ def project_nmf(
     source: Source,
     reference: AnnData,
     fit: StoredFit,
-    match: Match,
+    match: GeneMatch,
     slots: Slots,
     progress: bool | None,
     check_values: bool = True,

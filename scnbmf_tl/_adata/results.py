@@ -33,9 +33,9 @@ _NMF_SLOTS = {
 }
 POSSIBLE_SLOTS = {
     "nbmf": {
-        "obsm": "{factors} {key}_gene_covariates",
+        "obsm": "{factors} {key}_gene_covariates {key}_correction X_{key}_umap",
         "varm": "{key} {key}_uncertainty {key}_coefficients {key}_gene_covariates",
-        "obs": "{key}_used {key}_offset {key}_misfit {key}_fit",
+        "obs": "{key}_used {key}_offset {key}_batch {key}_misfit {key}_fit",
         "var": "{key}_used {key}_intercept {key}_mean {key}_dropout {key}_dispersion "
         "{key}_dispersion_trend",
     },
@@ -44,6 +44,7 @@ POSSIBLE_SLOTS = {
     "consensus_rank": {"obs": "{key}_fit"},
     "consensus_at_rank": {"obsm": "{key}_runs", "obs": "{key} {key}_confidence {key}_order"},
     "dispersion": {"var": "{key} {key}_used {key}_mean {key}_trend"},
+    "transfer_labels": {"obs": "{factors}_predicted {factors}_confidence"},
     "deviant_genes": {"var": "highly_variable deviance"},
 }
 
@@ -131,6 +132,7 @@ def write_results(adata: AnnData, *results: Result, copy: bool) -> AnnData | Non
         written = {axis: list(getattr(result, axis)) for axis in _AXES if getattr(result, axis)}
         target.uns[result.slots.key] = {
             "n_genes": target.n_vars,  # by which a projection notices a later subset
+            "n_fitted_genes": int(np.sum(result.var.get(result.slots.column("used"), 0))),
             **{name: value for name, value in _as_stored(result.uns).items() if name != "derived"},
             "method": result.slots.method,
             "format_version": FORMAT_VERSION,
@@ -178,7 +180,7 @@ def read_fit(adata: AnnData, key: str, methods: Collection[str]) -> StoredFit:
     return StoredFit(slots, entry, factors, loadings, used)
 
 
-def read_slot(adata: AnnData, axis: str, name: str, fill: float) -> np.ndarray:
+def read_slot(adata: AnnData, axis: str, name: str, fill: float | str) -> np.ndarray:
     """Return a result's array, with `fill` for the cells or genes that an outer `concat` added.
 
     Such a `concat` also turns flags and labels into floats or objects. False and -1 restore them.

@@ -14,8 +14,9 @@ from anndata import AnnData
 from anndata.abc import CSCDataset
 from scipy import sparse
 
-from .._core.blocks import Matrix, as_sparse, prefetched, stored_values, totals
+from .._core.blocks import Matrix, as_sparse, nonzeros, prefetched, stored_values, totals
 from .._core.count_check import summarise_cells
+from .._core.groups import first_cells_with
 from .._core.memory import check_memory
 from .._core.sharding import Hosts
 from .count_advice import refuse_transformed
@@ -225,10 +226,10 @@ def scan(
         if check_counts:
             summaries.append(summarise_cells(block))
         columns = cut(block, None, chosen)
-        cells = _nonzeros(columns, axis=1) > 0
+        cells = nonzeros(columns, axis=1) > 0
         kept, gene_totals = wanted[rows] & cells, totals(block, axis=0)[: adata.n_vars]
         if (new := (gene_totals[chosen] > 0) & ~seen).any() and not kept[cells].all():
-            kept |= _first_cells(columns, kept, new)
+            kept |= first_cells_with(columns, kept, new)
         seen |= new
         sample = cut(columns, kept, None)
         sample = as_sparse(sample) if as_csr else sample
@@ -256,7 +257,7 @@ def _join(parts: list[Scan], wanted: np.ndarray) -> Scan:
     sampled, sample = np.concatenate(positions), stack(samples)
     if not (kept := wanted[sampled]).all():
         # A block can't know what later ones hold, and its size mustn't change the sample.
-        kept |= _first_cells(sample, kept, _nonzeros(sample, axis=0) > 0)
+        kept |= first_cells_with(sample, kept, nonzeros(sample, axis=0) > 0)
         sampled, sample = sampled[kept], cut(sample, kept, None)
     return Scan(
         np.concatenate(sizes), np.sum(gene_totals, axis=0), np.concatenate(cells), sampled, sample
@@ -270,22 +271,6 @@ def cut(matrix: Matrix, rows: np.ndarray | None, columns: np.ndarray | None) -> 
     if rows is not None and not rows.all():
         matrix = matrix[rows]
     return matrix.astype(np.float32, copy=False)
-
-
-def _nonzeros(matrix: Matrix, axis: int) -> np.ndarray:
-    if isinstance(matrix, np.ndarray):
-        return np.count_nonzero(matrix, axis=axis)
-    return (
-        np.diff(matrix.indptr) if axis else np.bincount(matrix.indices, minlength=matrix.shape[1])
-    )
-
-
-def _first_cells(matrix: Matrix, kept: np.ndarray, genes: np.ndarray) -> np.ndarray:
-    """Mark the first cell with each of the `genes` that no `kept` cell has."""
-    first = np.zeros_like(kept)
-    if (missed := genes & (_nonzeros(matrix[kept], axis=0) == 0)).any():
-        first[(matrix[:, missed] != 0).argmax(axis=0)] = True
-    return first
 
 
 def _check_sample_fits(first: Matrix, n_wanted: int, slot: str) -> None:

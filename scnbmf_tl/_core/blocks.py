@@ -59,6 +59,15 @@ def totals(matrix: Matrix, axis: int) -> np.ndarray:
     return sums
 
 
+def nonzeros(matrix: Matrix, axis: int) -> np.ndarray:
+    """Count the non-zeros along an axis. A sparse matrix must store no zeros."""
+    if isinstance(matrix, np.ndarray):
+        return np.count_nonzero(matrix, axis=axis)
+    if axis:
+        return np.diff(matrix.indptr)
+    return np.bincount(matrix.indices, minlength=matrix.shape[1])
+
+
 def as_sparse(matrix: Matrix) -> sparse.csr_array:
     """Convert to CSR block by block, in a third of the time and less memory than scipy's route."""
     if not isinstance(matrix, np.ndarray):

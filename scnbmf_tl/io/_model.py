@@ -1,5 +1,6 @@
 """Saving a fit's gene side, which is all that `tl.project` needs."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -9,19 +10,27 @@ import pandas as pd
 from anndata import AnnData
 from anndata.io import read_elem
 
+from .._adata.atlas import read_atlas, read_landmarks
+from .._adata.design import as_names
 from .._adata.factors import FIT_METHODS
 from .._adata.inputs import read_column
-from .._adata.reference import check_whole
-from .._adata.results import read_entry, stored_keys
-from .._core.files import staged
+from .._adata.reference import check_whole, name_columns
+from .._adata.results import read_fit, stored_keys
+from .._messages import Argument, Message
+from ._write import write
 
 _ELEMENTS = ("obs", "var", "obsm", "varm", "uns")
 
 
 def write_model(
-    adata: AnnData, path: str | PathLike[str], *, key: str | None = None, overwrite: bool = False
+    adata: AnnData,
+    path: str | PathLike[str],
+    *,
+    key: str | None = None,
+    labels: str | Sequence[str] | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Save a fit as a small .h5ad file, with no cells and no pickled objects.
+    """Save a fit as a small .h5ad file, with no counts and no pickled objects.
 
     Parameters
     ----------
@@ -31,6 +40,9 @@ def write_model(
         The file. It is replaced in one step, so a failure leaves any earlier one whole.
     key
         The fit to save. By default all of them.
+    labels
+        Columns of `obs` for `tl.transfer_labels`. The file then holds the factors, these labels and
+        any UMAP of about 20,000 cells, without their names. Otherwise it holds no single cell.
     overwrite
         Replace a file that isn't a model, such as one with cells. A model is always replaced.
     """
@@ -45,9 +57,19 @@ def write_model(
     model = AnnData(
         obs=pd.DataFrame(index=adata.obs_names[:0]), var=pd.DataFrame(index=adata.var_names)
     )
+    if labels and not set(keys) & set(stored_keys(adata, ["nbmf"])):
+        problem = "Labels are transferred through a fit of nbmf. Leave "
+        raise ValueError(Message(problem, Argument("labels"), " out."))
+    for column in name_columns(adata):
+        model.var[column] = read_column(adata, "var", column)
     for name in keys:
-        model.uns[name] = entry = dict(read_entry(adata, name, FIT_METHODS))
+        fit = read_fit(adata, name, FIT_METHODS)
+        model.uns[name] = entry = dict(fit.uns)
         check_whole(adata, name, entry)
+        if fit.slots.method == "nbmf" and adata.n_obs and (found := read_landmarks(adata, fit)):
+            entry["landmarks"] = found._asdict()
+        if fit.slots.method == "nbmf" and labels:
+            entry["atlas"] = read_atlas(adata, fit, as_names("labels", labels)).as_stored()
         for slot in entry["slots"]["obs"]:
             model.obs[slot] = read_column(adata, "obs", slot)[:0]
         for slot in entry["slots"]["var"]:
@@ -56,8 +78,7 @@ def write_model(
             model.obsm[slot] = np.asarray(adata.obsm[slot][:0])
         for slot in entry["slots"]["varm"]:
             model.varm[slot] = np.asarray(adata.varm[slot])
-    with staged(path) as partial:
-        model.write_h5ad(partial)
+    write(model, path, overwrite=True)
 
 
 def read_model(path: str | PathLike[str]) -> AnnData:

@@ -10,6 +10,7 @@ from ._nbmf import nbmf
 from ._nmf import nmf, nsnmf
 from ._project import project
 from ._select_rank import select_rank
+from ._transfer_labels import transfer_labels
 
 __all__ = [
     "biclusters",
@@ -23,4 +24,5 @@ __all__ = [
     "plot_consensus",
     "project",
     "select_rank",
+    "transfer_labels",
 ]

@@ -1,9 +1,10 @@
 """The negative binomial factorization."""
 
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,15 +17,17 @@ from .._adata.counts import Counts
 from .._adata.design import as_names
 from .._adata.feedback import progress_bar, warn
 from .._adata.inputs import Default, MaskVar
+from .._adata.nb_batches import warn_of_unlinked
 from .._adata.nb_inputs import read_nb_input
-from .._adata.nb_projection import place_in_nb
+from .._adata.nb_projection import find_outliers, place_in_nb
 from .._adata.nb_results import FittedCells, describe_fit, nb_result
 from .._adata.results import check_free, name_slots, spread, write_results
 from .._adata.stream import MAX_CELLS, open_source
 from .._core.nb.dispersion import METHODS, Method
-from .._core.nb.fit import NBFit, Specification, fit_nb
+from .._core.nb.fit import NBFit, fit_nb
 from .._core.nb.inference.optimizers import as_optimizer
 from .._core.nb.inference.solver import MAX_ITER, TOL, Controls
+from .._core.nb.inference.stages import Specification
 from .._core.nb.model.elbo import Penalty
 from .._core.sharding import Devices, Hosts, resolve_mesh
 
@@ -39,7 +42,8 @@ def nbmf(
     use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     size_factor_key: str | None = None,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
+    batch_correction: Literal["full", "shared"] = "full",
     covariate_keys: str | Sequence[str] | None = None,
     gene_covariate_keys: str | Sequence[str] | None = None,
     dispersion: Method | ArrayLike = "ql",
@@ -82,10 +86,15 @@ def nbmf(
     size_factor_key
         A column of `obs` in proportion to each cell's depth. By default, its total over all genes.
     batch_key
-        A column of `obs` with each cell's batch. Every gene gets an effect for each batch, which
-        the factors then needn't explain.
+        One or several columns of `obs` with each cell's batch, which may be nested. Their effects
+        are learnt only from cells with counterparts in other batches, so batches may differ in
+        make-up. Where there is no sign of an effect, nothing is corrected.
+    batch_correction
+        `"full"` also removes what a batch does to only some types of cell. `"shared"` removes only
+        what it does to all alike, and so keeps a type's own response to a treatment.
     covariate_keys
-        More columns of `obs` to allow for: categories, or numbers with a linear effect.
+        More columns of `obs` to allow for: numbers with a linear effect, or categories, which are
+        corrected as batches are.
     gene_covariate_keys
         Numeric columns of `var`, such as GC content or log length. Every cell gets a coefficient.
     dispersion
@@ -113,8 +122,9 @@ def nbmf(
         gained, and the gradient promises no more than that. Past 20,000 fitted cells it falls in
         proportion.
     max_cells
-        Of more cells than this, a random sample is fitted, and all are then placed as `tl.project`
-        does, block by block. None fits all at once.
+        The most cells that the genes' side is learnt from. Past 25,000 cells, only as many are
+        taken as it needs, beside those that fit worst. All are then placed as `tl.project` does,
+        block by block. None fits all at once.
     checkpoint
         A folder in which to save progress. The same call resumes from there after a kill.
     check_values
@@ -137,6 +147,9 @@ def nbmf(
 
     `obsm["X_nbmf"]`, `varm["nbmf"]`
         Factors and loadings, in order of the deviance that they explain.
+    `obsm["nbmf_correction"]`
+        If batches were corrected: what was subtracted from the model's own factors to give
+        `X_nbmf`.
     `obs["nbmf_offset"]`
         The log of the library size or size factor.
     `var["nbmf_intercept"]`, `var["nbmf_dispersion"]`, `var["nbmf_dispersion_trend"]`
@@ -158,14 +171,16 @@ def nbmf(
     `uns["nbmf"]`
         `params`, `converged`, `n_iter`, the `loss` after `loss_steps` steps, `log_likelihood`,
         `deviance`, `null_deviance`, and each factor's share of that in `deviance_explained`. These
-        describe the `n_fitted_cells`.
+        describe the `n_fitted_cells`. With batches, the table `batches` says how many of each one's
+        cells were matched, and how large its `correction` was.
     """
     slots = name_slots("nbmf", key_added)
     params: dict[str, Any] = {
         "layer": layer,
         "use_raw": bool(use_raw),
         "size_factor_key": size_factor_key,
-        "batch_key": batch_key,
+        "batch_key": batch_key if isinstance(batch_key, str) else as_names("batch_key", batch_key),
+        "batch_correction": batch_correction,
         "covariate_keys": as_names("covariate_keys", covariate_keys),
         "gene_covariate_keys": as_names("gene_covariate_keys", gene_covariate_keys),
         "dispersion": dispersion if isinstance(dispersion, str) else "given",
@@ -184,6 +199,7 @@ def nbmf(
     }
     if isinstance(dispersion, str):
         check_choice("dispersion", dispersion, METHODS)
+    check_choice("batch_correction", batch_correction, ("full", "shared"))
     chosen_optimizer, mesh = as_optimizer(optimizer), resolve_mesh(device)
     source = open_source(adata, layer, use_raw=use_raw, copy=copy, hosts=Hosts.of(mesh))
     check_free(adata, slots)
@@ -197,23 +213,32 @@ def nbmf(
         refit_dispersion=params["refit_dispersion"],
         zero_inflated=params["zero_inflated"],
         penalty=Penalty(params["ridge"], params["l1"]),
+        correct_locally=batch_correction == "full",
     )
     folder = None if checkpoint is None else Path(checkpoint)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
+    outliers = partial(
+        find_outliers, adata, source, given, mesh=mesh, progress=progress, checkpoints=folder
+    )
     with progress_bar("nbmf", progress, unit=" steps") as advance:
         fit = fit_nb(
             counts.matrix,
-            given.design.of_cells(counts.sampled),
+            counts.sampled,
+            given.design,
             specification,
             Controls(chosen_optimizer, learning_rate, max_iter, tol, advance, folder),
             seed=random_state,
             mesh=mesh,
+            find_outliers=None if max_cells is None else outliers,
         )
+    model, correction = fit.embedding.model, fit.embedding.correction
+    entry = describe_fit(fit, given, params)
     _warn_of_outcome(fit, params)
-    if len(counts.sampled) == counts.cells.sum():
-        free = spread(fit.free, counts.cells)
+    warn_of_unlinked(entry["batches"], others="the others")
+    if len(fit.cells) == counts.cells.sum():
+        free = spread(fit.embedding.free, counts.cells)
     else:
         free = place_in_nb(
             adata,
@@ -221,16 +246,17 @@ def nbmf(
             cells=counts.cells,
             genes=counts.genes,
             design=given.design,
-            model=fit.model,
+            model=model,
             mesh=mesh,
             progress=progress,
             checkpoints=folder,
         ).free
+    corrections = correction and correction(free[:, :n_comps], given.design.batches)
     result = nb_result(
         slots,
-        describe_fit(fit, given, params),
-        cells=FittedCells(free, given.design, counts.cells),
-        model=fit.model,
+        entry,
+        cells=FittedCells(free, given.design, counts.cells, corrections),
+        model=model,
         genes=counts.genes,
         per_gene={"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)},
     )
@@ -244,7 +270,7 @@ def _warn_of_outcome(fit: NBFit, params: dict[str, Any]) -> None:
             "`scnbmf_tl.pl.convergence` shows how far it got.",
             ConvergenceWarning,
         )
-    elif not fit.model.loadings.any():
+    elif not fit.embedding.model.loadings.any():
         penalised = params["l1"] or params["ridge"]
         remedy = "Lower `l1` or `ridge`." if penalised else "These genes show no structure."
         warn(f"No factor improves on the intercepts alone, so all are zero. {remedy}")

@@ -1,45 +1,25 @@
 """Placing new cells in a fitted model."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from os import PathLike
-from typing import NamedTuple
 
 import numpy as np
 from anndata import AnnData
 
-from .._adata.counts import read_size_factors, scan_counts, warn_of_empty
-from .._adata.design import encode
+from .._adata.counts import warn_of_empty
+from .._adata.design import as_names
 from .._adata.factors import FIT_METHODS
 from .._adata.feedback import warn
-from .._adata.inputs import layer_names, read_column
-from .._adata.nb_projection import place_in_nb
-from .._adata.nb_results import FittedCells, nb_result, read_gene_model, read_terms
+from .._adata.inputs import layer_names
+from .._adata.nb_mapping import map_to_nb
 from .._adata.nmf_projection import project_nmf
-from .._adata.reference import Match, match_genes
-from .._adata.results import (
-    Result,
-    Slots,
-    StoredFit,
-    check_free,
-    name_slots,
-    read_fit,
-    spread,
-    write_results,
-)
-from .._adata.stream import Source, for_model, open_source, scan
-from .._core.nb.model.predictor import Design
-from .._core.sharding import Devices, Hosts, Mesh, resolve_mesh
+from .._adata.reference import match_genes
+from .._adata.results import StoredFit, check_free, name_slots, read_fit, write_results
+from .._adata.stream import for_model, open_source, scan
+from .._core.sharding import Devices, Hosts, resolve_mesh
+from .._messages import Argument, Message
 from ..io import read_model
-
-
-class _Job(NamedTuple):
-    query: AnnData
-    source: Source
-    reference: AnnData
-    fit: StoredFit
-    match: Match
-    slots: Slots
-    progress: bool | None
 
 
 def project(
@@ -47,6 +27,8 @@ def project(
     reference: AnnData | str | PathLike[str],
     *,
     key: str = "nbmf",
+    batch_key: str | Sequence[str] | None = None,
+    adapt: bool = True,
     layer: str | None = None,
     use_raw: bool | None = None,
     size_factor_key: str | None = None,
@@ -58,8 +40,8 @@ def project(
 ) -> AnnData | None:
     """Give new cells their factors in a fitted model, whose gene side doesn't move.
 
-    Genes are matched by name, and those that the query lacks leave the likelihood. A batch that the
-    model hasn't seen is taken to be its average batch. No cell's result depends on the others.
+    For nbmf the query is taken to be a new batch, and is corrected as far as the evidence goes.
+    Genes are matched by name or by id, and those that the query lacks leave the likelihood.
 
     Parameters
     ----------
@@ -70,6 +52,11 @@ def project(
         A fitted AnnData, or the path of a file from `io.write_model`.
     key
         The fit: one of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`.
+    batch_key
+        For nbmf: the query's own columns of `obs` with its batches, if it has several.
+    adapt
+        For nbmf: learn the query's batch effects. With False, no cell's result depends on the
+        others, and a batch that the model hasn't seen is taken to be its average one.
     layer
         The query's layer with the values. By default the one that the reference was fitted on, if
         the query has it, and otherwise `X`. To use `X` all the same, pass `use_raw=False`.
@@ -80,7 +67,7 @@ def project(
         For nbmf: the query's size factors, if the reference was fitted with some. They must be on
         the same scale. By default, the column of the same name.
     check_values
-        For nbmf: refuse values that look normalised or log-transformed.
+        Refuse values that aren't of the kind that the reference was fitted on.
     device
         For nbmf: as in `tl.nbmf`.
     progress
@@ -96,12 +83,21 @@ def project(
     cells and genes, and:
 
     `obs[f"{key}_misfit"]`
-        How badly the model describes the cell. Types that the reference lacks score high. Cells
-        that are left out have 0, so check `obs[f"{key}_used"]` too.
+        How unlike the reference the cell is. With `adapt`, a typical cell of the query has about 0,
+        and one above 1 is probably of a type that the reference lacks. Cells that are left out have
+        0, so check `obs[f"{key}_used"]` too.
+    `obs[f"{key}_batch"]`, `uns[key]["batches"]`
+        With `adapt`: each cell's batch, and how far each batch was corrected.
+    `obsm[f"X_{key}_umap"]`
+        The cells' places on the reference's UMAP, if it has one. They also go to `obsm["X_umap"]`,
+        unless the query has a map of its own there.
     """
     if not isinstance(reference, AnnData):
         reference = read_model(reference)
     fit = read_fit(reference, key, FIT_METHODS)
+    if batch_key is not None and not (adapt and fit.slots.method == "nbmf"):
+        problem = "Only a projection that adapts to an nbmf reference has batches. Leave "
+        raise ValueError(Message(problem, Argument("batch_key"), " out."))
     slots = fit.slots if key_added is None else name_slots(fit.slots.method, key_added)
     if layer is None and use_raw is None:
         layer, use_raw = _choose_matrix(query, fit)
@@ -111,22 +107,45 @@ def project(
     check_free(query, slots)
     match = match_genes(query, reference, fit)
     source = for_model(source, match.used)
-    job = _Job(query, source, reference, fit, match, slots, progress)
-    if fit.slots.method == "nbmf":
-        result = _project_nb(job, size_factor_key, check_values, mesh)
-    else:
-        result = _project_nmf(job)
     params = fit.uns["params"] | {"layer": layer, "use_raw": bool(use_raw)}
     if fit.slots.method == "nbmf":
-        params["check_values"] = bool(check_values)
+        params |= {
+            "adapt": bool(adapt),
+            "query_batch_key": as_names("batch_key", batch_key) or None,
+            "size_factor_key": size_factor_key or params.get("size_factor_key"),
+            "check_values": bool(check_values),
+        }
+        result = map_to_nb(
+            query,
+            source,
+            reference,
+            fit,
+            match=match,
+            slots=slots,
+            params=params,
+            mesh=mesh,
+            progress=progress,
+        )
+    else:
+        remedy = "Transform the query as the reference was, so that no value is below 0."
+        found = scan(query, source, match.used, np.zeros(query.n_obs, bool), if_negative=remedy)
+        warn_of_empty(source.slot, 0, int((~found.cells).sum()))
+        result = project_nmf(source, reference, fit, match, slots, progress, check_values)
     entry = {
         **result.uns,
         "projected": True,
-        "other_genes": set(query.var_names) != set(reference.var_names),
-        "n_genes": query.n_vars,
+        "other_genes": not (match.positions >= 0).sum() == query.n_vars == reference.n_vars,
         "params": params,
     }
-    return write_results(query, result._replace(uns=deepcopy(entry)), copy=copy)
+    name = f"X_{slots.key}_umap"
+    # scanpy's plots read X_umap, which is filled in unless it holds a map of the user's own.
+    is_free = "X_umap" not in query.obsm or np.array_equal(
+        query.obsm["X_umap"], query.obsm.get(name), equal_nan=name in query.obsm
+    )
+    copied = write_results(query, result._replace(uns=deepcopy(entry)), copy=copy)
+    if name in result.obsm and is_free:
+        (query if copied is None else copied).obsm["X_umap"] = result.obsm[name].copy()
+    return copied
 
 
 def _choose_matrix(query: AnnData, fit: StoredFit) -> tuple[str | None, bool]:
@@ -140,72 +159,3 @@ def _choose_matrix(query: AnnData, fit: StoredFit) -> tuple[str | None, bool]:
             "the query lacks, so adata.X is used. It must have been transformed in the same way."
         )
     return None, False
-
-
-def _project_nmf(job: _Job) -> Result:
-    query, source, reference, fit, match, slots, progress = job
-    remedy = "Transform the query as the reference was, so that no value is below 0."
-    found = scan(query, source, match.used, np.zeros(query.n_obs, bool), if_negative=remedy)
-    warn_of_empty(source.slot, 0, int((~found.cells).sum()))
-    return project_nmf(source, reference, fit, match, slots, progress)
-
-
-def _project_nb(job: _Job, size_factor_key: str | None, check_values: bool, mesh: Mesh) -> Result:
-    query, source, reference, fit, match, slots, progress = job
-    fitted_sizes = fit.uns["params"].get("size_factor_key")
-    if size_factor_key is not None and fitted_sizes is None:
-        raise ValueError("The reference was fitted on library sizes. Leave `size_factor_key` out.")
-    model, shared = read_gene_model(reference, fit, match.fitted), match.positions >= 0
-    design = encode(query, read_terms(fit), np.ones(query.n_obs))
-    no_sample = np.zeros(query.n_obs, bool)
-    means, trend = (
-        read_column(reference, "var", fit.slots.column(name)).to_numpy()
-        for name in ("mean", "dispersion_trend")
-    )
-    # Features that didn't count towards the reference's library sizes have a mean of zero.
-    counted = shared & (means[match.positions] > 0) & (source.positions[: query.n_vars] >= 0)
-    found = scan_counts(
-        query, source, match.used, no_sample, check_values=check_values, size_genes=counted
-    )
-    if fitted_sizes is None:
-        # The total that the cell would have over the reference's genes.
-        sizes = found.cell_totals * fit.uns["mean_total"] / means[match.positions[counted]].sum()
-    else:
-        sizes = read_size_factors(query, size_factor_key or fitted_sizes, found.cells)
-    warn_of_empty(source.slot, 0, int((~found.cells).sum()))
-    _warn_of_unknown(query, fit, design)
-
-    design = design._replace(library_sizes=sizes)
-    placed = place_in_nb(
-        query,
-        source,
-        cells=found.cells,
-        genes=match.used,
-        design=design,
-        model=model,
-        mesh=mesh,
-        progress=progress,
-    )
-    per_gene = {
-        "mean": spread(means[match.positions[shared]], shared),
-        "dispersion_trend": spread(trend[match.fitted], match.used),
-    }
-    cells = FittedCells(placed.free, design, found.cells)
-    result = nb_result(
-        slots, fit.uns, cells=cells, model=model, genes=match.used, per_gene=per_gene
-    )
-    return result._replace(obs={**result.obs, slots.column("misfit"): placed.misfit})
-
-
-def _warn_of_unknown(query: AnnData, fit: StoredFit, design: Design) -> None:
-    terms = read_terms(fit)
-    categories = terms["column"][~terms["continuous"]].unique()
-    unknown = {name for name in terms["column"] if name not in query.obs.columns}
-    unknown |= {
-        name for name, levels in zip(categories, design.levels.T, strict=True) if levels.min() < 0
-    }
-    if unknown:
-        warn(
-            f"The query's obs lacks {sorted(unknown)}, or has batches there that the reference "
-            "hasn't. Those cells are taken to be in the reference's average batch."
-        )

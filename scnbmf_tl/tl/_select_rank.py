@@ -25,9 +25,10 @@ from .._adata.results import Result, name_slots, write_results
 from .._adata.stream import MAX_CELLS, Source, cut, open_source
 from .._core.blocks import Matrix, totals
 from .._core.held_out import N_FOLDS, compare_ranks, hold_out_cells, steady_sizes
-from .._core.nb.fit import Specification, fit_nb
+from .._core.nb.fit import fit_nb
 from .._core.nb.held_out import held_out_deviances
 from .._core.nb.inference.solver import MAX_ITER, TOL, Controls
+from .._core.nb.inference.stages import Specification
 from .._core.nmf.ranks import held_out_errors, rank_stability
 from .._core.nmf.updates import Loss
 from .._core.sharding import Devices, Hosts, Mesh, local_mesh, resolve_mesh
@@ -188,7 +189,9 @@ def _nbmf_errors(
         design = design._replace(library_sizes=steady_sizes(given.counts.matrix))
     # The fit keeps each covariate's extremes as it keeps each level, so nothing is extrapolated.
     values = design.covariates
-    levels = np.hstack([design.levels, values == values.min(axis=0), values == values.max(axis=0)])
+    levels = np.column_stack(
+        [design.batches, values == values.min(axis=0), values == values.max(axis=0)]
+    )
     held, train, test = _split(given.counts.matrix, levels, params)
     specification = Specification(
         n_comps=ranks[-1],
@@ -197,11 +200,13 @@ def _nbmf_errors(
     )
     controls = Controls(max_iter=params["max_iter"], tol=params["tol"])
     with progress_bar("select_rank", progress, unit=" ranks", total=len(ranks)) as advance:
-        fit = fit_nb(train, design.of_cells(~held), specification, controls, seed=seed, mesh=mesh)
+        fit = fit_nb(
+            train, np.flatnonzero(~held), design, specification, controls, seed=seed, mesh=mesh
+        )
         errors = held_out_deviances(
             test,
             design.of_cells(held),
-            fit.model,
+            fit.embedding.model,
             ranks,
             seed=seed,
             mesh=local_mesh(mesh),

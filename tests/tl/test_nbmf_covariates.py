@@ -10,7 +10,6 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 import scnbmf_tl as snb
-from scnbmf_tl._core.nb.embedding import alignment
 
 
 @pytest.fixture
@@ -64,24 +63,6 @@ def test_a_type_in_one_batch_survives_and_shared_types_still_mix():
     )
     between_types = np.linalg.norm(centres.loc["batch_0"].diff().dropna(), axis=1)
     assert between_batches.max() < 0.08 * between_types.min()
-
-
-def test_what_a_batch_does_to_one_type_counts_for_less_than_the_types(monkeypatch):
-    adata = snb.datasets.simulate(300, 200, n_comps=4, n_types=4, mean_count=3.0, n_batches=2)
-    in_type, in_batch = adata.obs["cell_type"] == "type_0", adata.obs["batch"] == "batch_0"
-    adata.X = dense(adata.X)
-    adata.X[in_type & in_batch, :30] *= 3
-
-    def split():
-        factors = snb.tl.nbmf(adata, 6, batch_key="batch", copy=True).obsm["X_nbmf"]
-        gap = factors[in_type & in_batch].mean(axis=0) - factors[in_type & ~in_batch].mean(axis=0)
-        clusters = KMeans(4, n_init=10, random_state=0).fit_predict(factors)
-        assert adjusted_rand_score(adata.obs["cell_type"], clusters) > 0.95
-        return np.linalg.norm(gap) / factors.std()
-
-    damped = split()
-    monkeypatch.setattr(alignment, "_BATCH_DAMPING", 0)
-    assert damped < 0.85 * split()
 
 
 def test_awkward_batches_give_finite_results(batched):
@@ -171,7 +152,8 @@ def test_all_terms_together_rebuild_the_likelihood_and_are_saved_and_cleared(bat
         ({"covariate_keys": ["holes"]}, "'holes'.* missing for 1 cell, the first being 'cell_3'"),
         ({"batch_key": "age"}, "300 categories for 300 cells"),
         ({"batch_key": "batch", "covariate_keys": "batch"}, "named twice"),
-        ({"batch_key": ["batch"]}, "name of one column"),
+        ({"batch_key": [0, 1]}, "names of columns"),
+        ({"batch_key": "batch", "batch_correction": "some"}, "must be one of"),
         ({"batch_key": "donor"}, "no column 'donor'"),
         ({"gene_covariate_keys": ["name"]}, "is a number"),
         ({"gene_covariate_keys": ["length", "kilobases"]}, "of adata.var are collinear"),

@@ -1,139 +1,139 @@
-"""From counts to a fitted model with ordered factors."""
+"""From counts to a fitted model with ordered factors, spending work where the information is.
 
+1. A pilot of a few thousand cells is fitted, without regard to batches.
+2. The pilot says which cells have counterparts in other batches, which gives the batches' effects,
+   and which of all the cells it explains worst. If there are either, it is fitted again with them.
+3. The fit is extended to as many cells as the genes' parameters need.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
 
-from ..checkpoint import Checkpoint
 from ..device_blocks import rows_per_block
+from ..groups import fill_up
 from ..memory import check_memory
 from ..threads import single_threaded_blas
-from .dispersion import Method
-from .dispersion.nodes import fit_rates, place_nodes, tabulate
-from .embedding.orientation import orient
-from .inference.cells import lay_out
-from .inference.dispersions import tabulate_saturated
-from .inference.noise import first_noise
-from .inference.optimizers import fingerprint
-from .inference.solver import Controls, History, solve
-from .inference.start import choose_start
-from .inference.state import Job
-from .inference.summary import Quality, explain_deviance, read_out
-from .model.elbo import Penalty
-from .model.family import Family
+from .embedding.embed import Embedding, compare_batches, embed
+from .embedding.evidence import Verdict
+from .inference.batch_effects import estimate_batch_effects
+from .inference.samples import WHOLE_CELLS, cells_needed, choose_pilot
+from .inference.solver import Controls, History
+from .inference.stages import Fitter, Specification
+from .inference.summary import Quality, explain_deviance
 from .model.parameters import GeneModel
 from .model.predictor import Design, Terms
 
 # For a value with its optimiser's state and its copies, and for an entry of the blocks in hand.
 _BYTES_PER_VALUE, _BYTES_PER_ENTRY = 100, 64
 
-
-class Specification(NamedTuple):
-    """Which model to fit. Arrays have genes first."""
-
-    n_comps: int
-    gene_covariates: np.ndarray  # standardised
-    mean_counts: np.ndarray  # over all cells, of which the fit may see a sample
-    dispersion: Method | np.ndarray = "ql"  # how to estimate them, or their values
-    refit_dispersion: bool = True
-    zero_inflated: bool = False
-    penalty: Penalty = Penalty()
-
-    @property
-    def refit(self) -> Method | None:
-        """How dispersions are re-estimated, if they are."""
-        method = self.dispersion
-        return method if self.refit_dispersion and isinstance(method, str) else None
+# Given a model, returns the positions among all cells of those that it explains worst, with their
+# counts.
+FindOutliers = Callable[[GeneModel], tuple[np.ndarray, sparse.csr_array]]
 
 
 class NBFit(NamedTuple):
     """A fitted model, with the cells that it was fitted to."""
 
-    free: np.ndarray  # factors, then the gene covariates' coefficients
-    model: GeneModel
+    cells: np.ndarray  # their increasing positions among all cells
+    embedding: Embedding
     trend: np.ndarray  # of the dispersions
     quality: Quality
-    history: History
+    history: History  # of the last stage
+    matched_shares: np.ndarray  # of each batch's cells that have counterparts in another
+    is_linked: np.ndarray  # whether each batch shares a type with another
 
 
 @single_threaded_blas()
 def fit_nb(
     counts: sparse.csr_array,
+    cells: np.ndarray,
     design: Design,
     specification: Specification,
     controls: Controls,
     *,
     seed: int,
     mesh: Mesh,
+    find_outliers: FindOutliers | None = None,
 ) -> NBFit:
-    """Fit counts that have no empty row or column."""
+    """Fit `counts`, which have no empty row or column, and are these `cells` of the `design`'s.
+
+    With `find_outliers`, only as many are fitted as the genes need, beside the outliers.
+    """
     # Offsets near zero keep float32's digits for the rest of the log mean.
-    mean_size = design.library_sizes.mean()
+    mean_size = design.library_sizes[cells].mean()
     design = design._replace(library_sizes=design.library_sizes / mean_size)
-    n_rows = rows_per_block(counts.shape, mesh)
-    _check_fits(counts, design, specification, n_rows, mesh)
-    noise = first_noise(
-        counts,
-        design,
-        specification.dispersion,
-        will_refit=specification.refit is not None,
-        zero_inflated=specification.zero_inflated,
-    )
-    blocks, block_designs = lay_out(counts, design, n_rows, mesh)
-    job = Job(
-        blocks=blocks,
-        block_designs=block_designs,
-        design=design,
-        saturated=tabulate_saturated(counts, noise.family.dispersions),
-        abundance=noise.abundance,
-        refit=specification.refit,
-        penalty=specification.penalty,
-    )
-    table = tabulate(counts, place_nodes(design.library_sizes, np.arange(counts.shape[0])))
+    _check_fits(counts, design, specification, mesh)
+    fitter = Fitter(specification, controls, seed, mesh)
 
-    def null_rates(family: Family) -> np.ndarray:
-        """Return the genes' means at the average depth, in the model without factors."""
-        return fit_rates(table, family.dispersions) / family.expectation(1)
+    def sample(rows: np.ndarray) -> tuple[sparse.csr_array, Design]:
+        return counts if rows.all() else counts[rows], design.of_cells(cells[rows])
 
-    start = choose_start(
-        counts,
-        blocks,
-        design,
-        n_comps=specification.n_comps,
-        gene_covariates=specification.gene_covariates,
-        rates=null_rates(noise.family),
-        noise=noise,
-        seed=seed,
-    )
-    checkpoint = None
-    if controls.checkpoints:
-        inputs = counts.data, counts.indices, counts.indptr, design, specification, seed, n_rows
-        rules = controls.learning_rate, controls.tol, fingerprint(controls.optimizer)
-        checkpoint = Checkpoint.of(controls.checkpoints, inputs, rules)
-    last, history = solve(job, start, controls, checkpoint)
+    def with_intercepts_for_all(model: GeneModel) -> GeneModel:
+        return model._replace(intercepts=model.intercepts - np.log(mean_size))
 
-    free, model = read_out(job, last, specification.mean_counts)
+    rows = choose_pilot(counts, design.of_cells(cells), seed)
+    effects = np.zeros((design.n_levels, counts.shape[1]))
+    stage = fitter.afresh(*sample(rows), effects)
+    verdict = Verdict(np.zeros(1), np.ones(1, bool), np.ones(rows.sum(), bool))
+    if design.n_batches > 1:
+        clusters, verdict = compare_batches(Embedding(stage.free, stage.model), stage.job.design)
+        if verdict.strengths.any():
+            effects = estimate_batch_effects(
+                stage.job.counts,
+                stage.job.design,
+                stage.model.family,
+                clusters=clusters,
+                is_matched=verdict.is_matched & (verdict.strengths > 0)[stage.job.design.batches],
+            )
+    strengths, is_linked = verdict.strengths, verdict.is_linked
+    matched = _shares(verdict.is_matched, stage.job.design)
+    n_cells, has_outliers = len(cells), False
+    if find_outliers and np.count_nonzero(design.library_sizes) > min(WHOLE_CELLS, len(cells)):
+        n_cells, has_outliers = min(cells_needed(stage), len(cells)), True
+        outliers, their_counts = find_outliers(with_intercepts_for_all(stage.model))
+        chosen = np.concatenate([cells[rows], outliers])
+        cells, first = np.unique(np.concatenate([cells, outliers]), return_index=True)
+        counts, rows = sparse.vstack([counts, their_counts])[first], np.isin(cells, chosen)
+        n_cells += len(outliers)
+    if strengths.any() or has_outliers:
+        stage = fitter.afresh(*sample(rows), effects)
+    if n_cells > rows.sum():
+        rows = fill_up(rows, n_cells, seed)
+        stage = fitter.extend(stage, *sample(rows))
+
     # Mixing the factors would fill in the LASSO's zeros.
-    free, model = orient(free, model, design, rotate=not specification.penalty.l1)
-    free, model, quality = explain_deviance(
-        job, last.estimate, free, model, null_rates=null_rates(model.family)
+    embedding = embed(
+        Embedding(stage.free, stage.model),
+        stage.job.design,
+        strengths * specification.correct_locally,
+        rotate=not specification.penalty.l1,
     )
-    model = model._replace(intercepts=model.intercepts - np.log(mean_size))
-    return NBFit(free, model, last.estimate.trend, quality, history)
+    embedding, quality = explain_deviance(stage.job, stage.last.estimate, embedding)
+    embedding = embedding._replace(model=with_intercepts_for_all(embedding.model))
+    trend = stage.last.estimate.trend
+    return NBFit(cells[rows], embedding, trend, quality, stage.history, matched, is_linked)
+
+
+def _shares(flags: np.ndarray, design: Design) -> np.ndarray:
+    sizes = np.bincount(design.batches, minlength=design.n_batches)
+    return np.bincount(design.batches, flags, len(sizes)) / np.maximum(sizes, 1)
 
 
 def _check_fits(
-    counts: sparse.csr_array, design: Design, specification: Specification, n_rows: int, mesh: Mesh
+    counts: sparse.csr_array, design: Design, specification: Specification, mesh: Mesh
 ) -> None:
     n_cells, n_genes = counts.shape
     terms = Terms.of(specification.n_comps, specification.gene_covariates.shape[1], design)
     per_entry = _BYTES_PER_ENTRY * (2 if specification.zero_inflated else 1)
-    sharded = 8 * counts.nnz + _BYTES_PER_VALUE * n_cells * terms.n_columns
-    sharded += per_entry * n_rows * n_genes
+    sharded = 8 * counts.nnz + _BYTES_PER_VALUE * n_cells * terms.number
+    sharded += per_entry * rows_per_block(counts.shape, mesh) * n_genes
+    n_rows = terms.number + design.n_batches / 2
     check_memory(
-        sharded / mesh.size + _BYTES_PER_VALUE * terms.n_rows * n_genes,
+        sharded / mesh.size + _BYTES_PER_VALUE * n_rows * n_genes,
         f"Fitting {terms.n_comps} components to {n_cells:,} cells x {n_genes:,} genes",
         "Lower `max_cells` or `n_comps`, or choose fewer genes.",
         mesh.local_devices[0],

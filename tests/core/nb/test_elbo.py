@@ -24,28 +24,32 @@ N_CELLS, N_GENES = 23, 11
 
 @pytest.fixture(scope="module")
 def case():
-    """Two factors, a gene covariate, a covariate and three levels, in blocks that need padding."""
+    """Two factors, a gene covariate, a covariate and three batches, in blocks that need padding."""
     rng = np.random.default_rng(0)
     counts = sparse.csr_array(rng.poisson(1.5, (N_CELLS, N_GENES)), dtype=np.float32)
     design = Design(
         library_sizes=rng.lognormal(0, 0.3, N_CELLS),
         covariates=rng.normal(size=(N_CELLS, 1)),
-        levels=rng.integers(3, size=(N_CELLS, 1)),
-        categories=np.zeros(3, int),
+        batches=rng.integers(3, size=N_CELLS),
+        levels=np.arange(3)[:, None],
+        n_levels=3,
     )
-    blocks, designs = lay_out(counts, design, 7, resolve_mesh("cpu"))
+    effects = rng.normal(0, 0.4, (3, N_GENES))
+    blocks, designs = lay_out(counts, design, effects, 7, resolve_mesh("cpu"))
     dispersions = rng.lognormal(size=N_GENES)
     saturated = tabulate_saturated(counts, dispersions)
-    job = Job(blocks, designs, design, saturated, np.zeros(N_GENES), None, Penalty())
+    job = Job(
+        counts, design, effects, blocks, designs, saturated, np.zeros(N_GENES), None, Penalty()
+    )
     priors = Priors(
         Terms.of(2, 1, design),
         cells=np.array([0.5, 0.2, 0.1, 0, 0]),
-        rows=np.array([0.3, 0.4, 0, 100, 1, 0.2, 0.2, 0.2]),
+        rows=np.array([0.3, 0.4, 0, 100, 1]),
         gene_scales=rng.lognormal(0, 0.3, N_GENES),
         floor=0,
     )
     cells = np.hstack([rng.normal(0, 0.4, (N_CELLS, 3)), design.fixed_columns()])
-    genes, variances = rng.normal(0, 0.4, (8, N_GENES)), rng.uniform(0.01, 0.05, (8, N_GENES))
+    genes, variances = rng.normal(0, 0.4, (5, N_GENES)), rng.uniform(0.01, 0.05, (5, N_GENES))
     variances[2] = 0
     family = Family(dispersions)
     estimate = Estimate(blocks.split(cells), genes, variances, family, dispersions, priors)
@@ -57,11 +61,11 @@ def case():
 def dense_loss(case, cells, genes, cell_variances):
     """Expected negative log-likelihood to second order, with fixed weights, plus KL divergences."""
     job, found, counts, assessed_cells, _ = case
-    estimate, levels = found.estimate, np.eye(3)[job.design.levels[:, 0]]
+    estimate, effects = found.estimate, job.batch_effects[job.design.batches]
     priors, sizes, gene_variances = estimate.priors, 1 / estimate.trend, estimate.gene_variances
 
     def means(cells, genes):
-        return job.design.library_sizes[:, None] * jnp.exp(jnp.hstack([cells, levels]) @ genes)
+        return job.design.library_sizes[:, None] * jnp.exp(cells @ genes + effects)
 
     def divergence(means, variances, prior):
         prior = np.broadcast_to(prior, means.shape)
@@ -69,10 +73,8 @@ def dense_loss(case, cells, genes, cell_variances):
         return (jnp.log(prior / variances) + (means**2 + variances) / prior - 1).sum() / 2
 
     weights = 1 / (1 / means(assessed_cells, estimate.gene_side) + 1 / sizes)
-    squares = jnp.hstack([cells**2, levels])
-    moments = jnp.hstack([cells**2 + cell_variances, levels])
-    uncertainty = moments @ (genes**2 + gene_variances) - squares @ genes**2
-    gene_priors = priors.rows[:, None] * np.where(np.arange(8)[:, None] < 2, priors.gene_scales, 1)
+    uncertainty = (cells**2 + cell_variances) @ (genes**2 + gene_variances) - cells**2 @ genes**2
+    gene_priors = priors.rows[:, None] * np.where(np.arange(5)[:, None] < 2, priors.gene_scales, 1)
     # An inverse gamma density with its mode at 1, relative to that mode.
     scales = 1 / priors.gene_scales + np.log(priors.gene_scales) - 1
     return (
@@ -96,7 +98,7 @@ def test_the_loss_is_the_negative_elbo_at_the_cells_best_variances(case):
 
 def test_the_log_likelihood_is_scipys(case):
     job, found, counts, cells, _ = case
-    logs = np.hstack([cells, np.eye(3)[job.design.levels[:, 0]]]) @ found.estimate.gene_side
+    logs = cells @ found.estimate.gene_side + job.batch_effects[job.design.batches]
     means, sizes = job.design.library_sizes[:, None] * np.exp(logs), 1 / found.estimate.trend
     expected = stats.nbinom.logpmf(counts, sizes, sizes / (sizes + means)).sum()
     assert found.log_likelihood == pytest.approx(expected, rel=1e-5)

@@ -43,14 +43,14 @@ class _Shared(NamedTuple):
 def assess(job: Job, estimate: Estimate) -> Assessment:
     """Make a pass over the counts. It costs about as much as three steps."""
     blocks, terms = job.blocks, estimate.priors.terms
-    variances = estimate.gene_variances[: terms.n_columns]
+    variances = estimate.gene_variances
     blanks, structure = jax.tree.flatten(_blank_terms(estimate.family))
     with np.errstate(all="ignore"):
-        squares = estimate.gene_side[: terms.n_columns] ** 2
+        squares = estimate.gene_side**2
         moments = np.vstack([squares + variances, variances * (job.penalty.ridge is None)])
         shared = _Shared(estimate.gene_side, estimate.family, estimate.priors.cells, moments)
         n_terms = len(blanks)
-        zeros = np.zeros((n_terms + terms.n_columns + terms.n_rows, len(estimate.trend)))
+        zeros = np.zeros((n_terms + 2 * terms.number, len(estimate.trend)))
         shared, zeros = replicate(blocks.mesh, (shared, zeros))
 
         def visit(index: int, counts: Any, total: Any) -> tuple[CellUncertainty, Any]:
@@ -59,7 +59,7 @@ def assess(job: Job, estimate: Estimate) -> Assessment:
 
         uncertainty, total = blocks.visit(visit, zeros)
         by_term, weighted_variances, weighted_squares = np.split(
-            fetch(total).astype(np.float64), [n_terms, n_terms + terms.n_columns]
+            fetch(total).astype(np.float64), [n_terms, n_terms + terms.number]
         )
         likelihood = jax.tree.unflatten(structure, by_term)
         cell_side = blocks.join(estimate.cell_side)
@@ -70,9 +70,7 @@ def assess(job: Job, estimate: Estimate) -> Assessment:
             variances=variances.sum(axis=0, dtype=np.float64),
             log_shrinkage=np.log(estimate.priors.cells[is_free] / variances[:, is_free]).sum(),
             weighted_squares=weighted_squares,
-            weighted_variances=np.pad(
-                weighted_variances, [(0, terms.n_rows - terms.n_columns), (0, 0)]
-            ),
+            weighted_variances=weighted_variances,
         )
         saturated = job.saturated(estimate.family.dispersions)
         log_likelihood = float((saturated - likelihood.half_deviance).sum())
@@ -110,6 +108,5 @@ def _assess_block(
     sums = [
         *(dot(ones, term)[:1] for term in terms),
         dot(jnp.hstack([variances, cell_side**2]).T, information),
-        design.sum_by_level(information, len(shared.gene_side) - cell_side.shape[1]),
     ]
     return CellUncertainty(variances, ridge), total + jnp.concatenate(sums)

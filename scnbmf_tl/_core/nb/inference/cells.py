@@ -1,5 +1,6 @@
 """The cells of a job, laid out for compiled code."""
 
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,8 @@ from jax.sharding import Mesh
 from scipy import sparse
 
 from ...device_blocks import Blocks
-from ..model.predictor import Design, dot, log_means
+from ...sharding import replicate
+from ..model.predictor import Design, log_means
 
 
 class BlockDesign(NamedTuple):
@@ -17,39 +19,31 @@ class BlockDesign(NamedTuple):
 
     is_cell: Any  # rows x 1; 0 for padding
     offsets: Any  # rows x 1
-    levels: Any  # rows x categories; None if there is no category
+    batches: Any  # rows x 1
+    batch_effects: Any  # batches x genes, which all blocks share; None if there is no category
 
     def means(self, cell_side: jax.Array, gene_side: jax.Array) -> jax.Array:
         """Return μ. Padding has means and counts of zero, and so adds nothing to any sum."""
-        return self.is_cell * jnp.exp(log_means(self.offsets, cell_side, gene_side, self.levels))
-
-    def sum_by_level(self, entries: jax.Array, n_levels: int) -> jax.Array:
-        """Sum the rows of each level."""
-        if self.levels is None:
-            return entries[:0]
-
-        def scatter(levels: jax.Array, entries: jax.Array) -> jax.Array:
-            sums = jnp.zeros((n_levels, entries.shape[1]), entries.dtype)
-            for level in levels.T:
-                sums = sums.at[level].add(
-                    entries, mode="promise_in_bounds", wrap_negative_indices=False
-                )
-            return sums
-
-        def product(levels: jax.Array, entries: jax.Array) -> jax.Array:
-            return dot(jax.nn.one_hot(levels, n_levels, dtype=entries.dtype).sum(axis=1).T, entries)
-
-        # On an accelerator a scatter into so few rows would contend, and add up in no fixed order.
-        return jax.lax.platform_dependent(self.levels, entries, cpu=scatter, default=product)
+        logs = log_means(
+            offsets=self.offsets,
+            batch_effects=self.batch_effects,
+            batches=self.batches,
+            cell_side=cell_side,
+            gene_side=gene_side,
+        )
+        return self.is_cell * jnp.exp(logs)
 
 
 def lay_out(
-    counts: sparse.csr_array, design: Design, n_rows: int, mesh: Mesh
+    counts: sparse.csr_array, design: Design, batch_effects: np.ndarray, n_rows: int, mesh: Mesh
 ) -> tuple[Blocks, list[BlockDesign]]:
-    """Cut cells into blocks. The average level takes the row after all the others."""
+    """Cut cells into blocks."""
     blocks = Blocks(counts, n_rows, mesh)
     is_cell = blocks.split(np.ones((blocks.n_cells, 1)))
     offsets = blocks.split(np.log(design.library_sizes[:, None]))
-    codes = np.where(design.levels < 0, len(design.categories), design.levels).astype(np.int32)
-    levels = blocks.split(codes) if codes.size else [None] * len(offsets)
-    return blocks, list(map(BlockDesign, is_cell, offsets, levels))
+    batches, effects = blocks.split(design.batches[:, None].astype(np.int32)), None
+    if design.n_levels:
+        effects = design.effects_by_batch(batch_effects)
+        # Spare rows let studies with different numbers of batches share a compiled program.
+        effects = replicate(mesh, np.pad(effects, [(0, -len(effects) % 32), (0, 0)]))
+    return blocks, list(map(BlockDesign, is_cell, offsets, batches, repeat(effects)))

@@ -18,6 +18,7 @@ _LONGEST_STEP = 2.0
 _SPAN = 0.3
 _GRID_STEP = 0.8
 _SPLINE_DEGREE = 5
+_TABULATED = 32
 
 
 class SaturatedSpline(NamedTuple):
@@ -44,6 +45,17 @@ def tabulate_saturated(counts: sparse.csr_array, dispersions: np.ndarray) -> Sat
     spline = make_interp_spline(grid, np.eye(len(grid)), _SPLINE_DEGREE)
     taylor = [spline(grid, power) / factorial(power) for power in range(_SPLINE_DEGREE + 1)]
     return SaturatedSpline(grid, np.tensordot(table, np.transpose(taylor), axes=1))
+
+
+def saturated_by_cell(counts: sparse.csr_array, dispersions: np.ndarray) -> np.ndarray:
+    """Return each cell's saturated log-likelihood. Small whole counts are looked up."""
+    table = saturated_log_likelihood(np.arange(1.0, _TABULATED + 1), dispersions[:, None])
+    whole = np.clip(counts.data, 1, _TABULATED).astype(np.int32)
+    values, others = table[counts.indices, whole - 1], np.flatnonzero(whole != counts.data)
+    values[others] = saturated_log_likelihood(
+        counts.data[others].astype(np.float64), dispersions[counts.indices[others]]
+    )
+    return sparse.csr_array((values, counts.indices, counts.indptr), counts.shape).sum(axis=1)
 
 
 def refit_dispersions(

@@ -32,10 +32,8 @@ def first_noise(
 ) -> FirstNoise:
     """Estimate the dispersions as edgeR does, unless they are given."""
     if isinstance(dispersion, str):
-        groups = None
         # A re-estimate allows for every term of the model, and at less cost.
-        if design.levels.size and not will_refit:
-            groups = np.unique(design.levels, axis=0, return_inverse=True)[1]
+        groups = None if will_refit else design.batches
         found = estimate_dispersion(counts, design.library_sizes, method=dispersion, groups=groups)
         noise = FirstNoise(Family(found.values), found.trend, found.abundance)
     else:

@@ -37,6 +37,7 @@ class Placement(NamedTuple):
     deviance: np.ndarray
     misfit: np.ndarray  # penalised deviance, over what the model's noise would roughly give
     n_steps: np.ndarray  # `MOST_STEPS` if the search was cut short
+    log_likelihood: np.ndarray  # NaN unless a caller works it out, which takes gamma functions
 
 
 class _Shared(NamedTuple):
@@ -67,7 +68,7 @@ def place_cells(
 ) -> Placement:
     """Find each cell's free values."""
     n_rows = rows_per_block(counts.shape, mesh, cpu_share=_BLOCK_SHARE)
-    blocks, designs = lay_out(counts, design, n_rows, mesh)
+    blocks, designs = lay_out(counts, design, model.batch_effects.T, n_rows, mesh)
     fixed_columns, shared = blocks.split(design.fixed_columns()), replicate(mesh, _share(model))
 
     def visit(index: int, counts: Any, _: None) -> tuple[Any, None]:
@@ -75,7 +76,8 @@ def place_cells(
 
     found = blocks.join(blocks.visit(visit)[0])
     free = found[:, :-3] + model.prior.mean.astype(np.float32)
-    return Placement(free, deviance=found[:, -3], misfit=found[:, -2], n_steps=found[:, -1])
+    deviance, misfit, n_steps = found[:, -3:].T
+    return Placement(free, deviance, misfit, n_steps, np.full_like(deviance, np.nan))
 
 
 def _share(model: GeneModel) -> _Shared:
@@ -100,7 +102,7 @@ def _share(model: GeneModel) -> _Shared:
 def _place_block(
     counts: jax.Array, design: BlockDesign, fixed_columns: jax.Array, shared: _Shared
 ) -> jax.Array:
-    """Return the fields of a `Placement`, side by side."""
+    """Return each cell's values, deviance, misfit and number of steps, side by side."""
     family, baseline = shared.family, design.means(fixed_columns, shared.fixed_rows)
     search, uncertainty = _guess(counts, baseline, shared)
 

@@ -20,6 +20,8 @@ MAX_ITER, TOL = 500, 0.02
 _STEPS_PER_ROUND = 8
 # What multiplies the rate after a round that was ordinary, timid, uphill or undone.
 _ORDINARY, _TIMID, _UPHILL, _UNDONE = 0.75, 4.0, 0.5, 0.1
+# What multiplies the first rate when a fit goes on from an earlier one.
+_WARM = 0.4
 # New dispersions can raise the loss a little. More than this share of the gain is a bad step.
 _MOST_SETBACK = 0.02
 # More cells than this can resolve weaker factors, which take more rounds to grow.
@@ -57,9 +59,12 @@ class _Progress(NamedTuple):
 
 
 def solve(
-    job: Job, start: Estimate, controls: Controls, checkpoint: Checkpoint | None
+    job: Job, start: Estimate, controls: Controls, checkpoint: Checkpoint | None, *, gained: float
 ) -> tuple[Assessment, History]:
-    """Minimise the loss, and return the last accepted estimate."""
+    """Minimise the loss, and return the last accepted estimate.
+
+    `gained` is how far the `start` lies below the model without factors.
+    """
     last = assess(job, start)
     if np.isnan(last.loss):
         raise FloatingPointError(
@@ -68,11 +73,12 @@ def solve(
         )
     history = History(np.zeros(1, int), np.array([last.loss]), n_iter=0, converged=False)
     state = initial_state(job, start, controls.optimizer)
-    now = _Progress(start, state, controls.learning_rate, was_undone=False, history=history)
+    rate = controls.learning_rate * (_WARM if gained else 1)
+    now = _Progress(start, state, rate, was_undone=False, history=history)
     if checkpoint and (saved := checkpoint.load(now)):
         now, last = saved, assess(job, saved.estimate)
     while now.history.n_iter < controls.max_iter and not now.history.converged:
-        now, last = _try_round(job, controls, now, last)
+        now, last = _try_round(job, controls, now, last, gained)
         if checkpoint:
             checkpoint.save(now)
     return last, now.history._replace(
@@ -81,11 +87,12 @@ def solve(
 
 
 def _try_round(
-    job: Job, controls: Controls, now: _Progress, last: Assessment
+    job: Job, controls: Controls, now: _Progress, last: Assessment, gained: float
 ) -> tuple[_Progress, Assessment]:
     history, rate = now.history, float(now.rate)
     # A retry changes nothing but the means, so that small enough steps are sure to be accepted.
-    estimate = last.estimate if now.was_undone else _revise(job, last, learn=bool(history.n_iter))
+    has_factors = bool(gained or history.n_iter)
+    estimate = last.estimate if now.was_undone else _revise(job, last, learn=has_factors)
     n_steps = min(_STEPS_PER_ROUND, controls.max_iter - int(history.n_iter))
     rates = min(rate, 1e30) * np.geomspace(1, _ORDINARY, _STEPS_PER_ROUND)[:n_steps]
     ended = take_round(
@@ -97,7 +104,10 @@ def _try_round(
 
     # Fitting noise gains half a unit a value. That is the yardstick until more has been gained.
     noise_gain = (job.blocks.n_cells + len(estimate.trend)) * estimate.priors.terms.n_comps / 2
-    gain, yardstick = last.loss - trial.loss, max(history.losses[0] - last.loss, noise_gain)
+    gain, yardstick = (
+        last.loss - trial.loss,
+        max(gained + history.losses[0] - last.loss, noise_gain),
+    )
     if np.isnan(gain) or gain < -_MOST_SETBACK * yardstick:
         state = initial_state(job, last.estimate, controls.optimizer)
         return _Progress(last.estimate, state, rate * _UNDONE, True, history), last
@@ -124,7 +134,6 @@ def _revise(job: Job, last: Assessment, *, learn: bool) -> Estimate:
             cell_moments=(sums.squares + sums.variances) / job.blocks.n_cells,
             gene_moments=estimate.gene_side**2 + gene_posterior_variances(priors, sums),
             n_cells=job.blocks.n_cells,
-            categories=job.design.categories,
         )
     variances = gene_posterior_variances(priors, sums)
     estimate = estimate._replace(priors=priors, gene_variances=variances)

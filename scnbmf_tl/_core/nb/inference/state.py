@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ...device_blocks import Blocks
 from ..dispersion import Method
@@ -15,11 +16,13 @@ from .dispersions import SaturatedSpline
 
 
 class Job(NamedTuple):
-    """What stays the same throughout a fit."""
+    """What stays the same throughout a stage of a fit."""
 
+    counts: sparse.csr_array
+    design: Design
+    batch_effects: np.ndarray  # levels x genes
     blocks: Blocks
     block_designs: list[BlockDesign]
-    design: Design
     saturated: SaturatedSpline
     abundance: np.ndarray  # the covariate of the dispersions' trend
     refit: Method | None  # how dispersions are re-estimated, if they are

@@ -131,7 +131,7 @@ def freeze_objective(
     if job.penalty.l1:
         lasso = lasso_weights(priors, job.penalty, last.sums, job.blocks.n_cells)
         # The LASSO grows with a factor's spread, which the cells feel as a ridge.
-        penalties = (lasso * np.abs(estimate.gene_side)).sum(axis=1)[: len(cell_ridge)]
+        penalties = (lasso * np.abs(estimate.gene_side)).sum(axis=1)
         cell_ridge += penalties * precision(last.sums.squares)
     spreads = np.sqrt(np.minimum(priors.genes, 1))
     return cell_ridge, _Geometry(gene_ridge, estimate.gene_variances, spreads, lasso)
@@ -155,14 +155,11 @@ def _cell_step(
     total: tuple[jax.Array, jax.Array],
 ) -> tuple[_Iterate, tuple[jax.Array, jax.Array]]:
     """Move a block. Add its share of the genes' score, and its own expected gain, to the total."""
-    n_columns = cells.values.shape[1]
     score = shared.family.score(counts, design.means(cells.values, gene_side))
     geometry = _Geometry(shared.ridge + uncertainty.ridge, uncertainty.variances, shared.spreads)
-    moved, gradient = _step(optimizer, cells, dot(score, gene_side[:n_columns].T), geometry, rate)
-    by_level = design.sum_by_level(score, len(gene_side) - n_columns)
-    gene_score = jnp.concatenate([dot(cells.values.T, score), by_level])
+    moved, gradient = _step(optimizer, cells, dot(score, gene_side.T), geometry, rate)
     gain = (geometry.variances * gradient**2).sum() / 2
-    return moved, (total[0] + gene_score, total[1] + gain)
+    return moved, (total[0] + dot(cells.values.T, score), total[1] + gain)
 
 
 def _step(

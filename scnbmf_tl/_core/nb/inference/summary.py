@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..embedding.embed import Embedding
 from ..model.parameters import CellPrior, GeneModel, separate_variances
 from .assessment import Assessment, assess
+from .start import null_rates
 from .state import Estimate, Job
 from .steps import freeze_objective
 
@@ -15,7 +17,7 @@ class Quality(NamedTuple):
 
     log_likelihood: float
     deviance: float
-    null_deviance: float  # with intercepts alone, under the same family
+    null_deviance: float  # with intercepts and batch effects alone, under the same family
     shares: np.ndarray  # of the null deviance, for each factor
 
 
@@ -31,7 +33,8 @@ def read_out(job: Job, last: Assessment, mean_counts: np.ndarray) -> tuple[np.nd
         loadings=gene_side[terms.factors].T,
         gene_covariates=gene_side[terms.gene_covariates].T,
         intercepts=gene_side[terms.intercept],
-        coefficients=gene_side[terms.covariates.start :].T,
+        coefficients=gene_side[terms.covariates].T,
+        batch_effects=job.batch_effects.T,
         loading_variances=loading_variances,
         mean_counts=mean_counts,
         family=estimate.family,
@@ -40,33 +43,32 @@ def read_out(job: Job, last: Assessment, mean_counts: np.ndarray) -> tuple[np.nd
     return job.blocks.join(estimate.cell_side)[:, :n_free].astype(np.float64), model
 
 
-def explain_deviance(
-    job: Job, estimate: Estimate, free: np.ndarray, model: GeneModel, *, null_rates: np.ndarray
-) -> tuple[np.ndarray, GeneModel, Quality]:
+def explain_deviance(job: Job, estimate: Estimate, fit: Embedding) -> tuple[Embedding, Quality]:
     """Order the factors by the deviance that they explain. If none helps, all become zero."""
 
-    def assess_at(free: np.ndarray, model: GeneModel) -> Assessment:
-        cell_side = job.blocks.split(np.hstack([free, job.design.fixed_columns()]))
-        gene_side = np.vstack([model.free_rows(), model.fixed_rows()[:-1]])
+    def assess_at(fit: Embedding) -> Assessment:
+        cell_side = job.blocks.split(np.hstack([fit.free, job.design.fixed_columns()]))
+        gene_side = np.vstack([fit.model.free_rows(), fit.model.fixed_rows()])
         return assess(job, estimate._replace(cell_side=cell_side, gene_side=gene_side))
 
+    model = fit.model
     null_model = model._replace(
         loadings=0 * model.loadings,
-        intercepts=np.log(null_rates),
+        intercepts=np.log(null_rates(job, model.family)),
         coefficients=0 * model.coefficients,
         prior=model.prior._replace(mean=0 * model.prior.mean),
     )
-    final, null = assess_at(free, model), assess_at(0 * free, null_model)
+    null_fit = Embedding(0 * fit.free, null_model)
+    final, null = assess_at(fit), assess_at(null_fit)
     if not final.log_likelihood > null.log_likelihood:
-        final, free, model = null, 0 * free, null_model
-    shares = _shares(final, null, _shrinkage(free, model))
+        final, fit = null, null_fit
+    shares = _shares(final, null, _shrinkage(fit.free, fit.model))
     order = np.argsort(-shares, kind="stable")
-    free[:, : model.n_comps] = free[:, order]
-    model = model.in_axes(np.zeros(model.n_comps), np.eye(model.n_comps)[:, order])
     deviance, null_deviance = (
-        2 * max(float(fit.likelihood.half_deviance.sum()), 0) for fit in (final, null)
+        2 * max(float(found.likelihood.half_deviance.sum()), 0) for found in (final, null)
     )
-    return free, model, Quality(final.log_likelihood, deviance, null_deviance, shares[order])
+    quality = Quality(final.log_likelihood, deviance, null_deviance, shares[order])
+    return fit.in_axes(np.zeros(model.n_comps), np.eye(model.n_comps)[:, order]), quality
 
 
 def _shrinkage(free: np.ndarray, model: GeneModel) -> np.ndarray:

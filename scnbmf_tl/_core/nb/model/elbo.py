@@ -59,7 +59,7 @@ def prior_ridges(priors: Priors, penalty: Penalty) -> tuple[np.ndarray, np.ndarr
 
 def lasso_weights(priors: Priors, penalty: Penalty, sums: CellSums, n_cells: int) -> np.ndarray:
     """Return l1 x each factor's spread, as a column, so that rescaling can't evade the LASSO."""
-    weights, factors = np.zeros((priors.terms.n_rows, 1)), priors.terms.factors
+    weights, factors = np.zeros((priors.terms.number, 1)), priors.terms.factors
     weights[factors, 0] = penalty.l1 * np.sqrt(sums.squares[factors] / n_cells)
     return weights
 

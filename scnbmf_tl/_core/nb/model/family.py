@@ -66,6 +66,10 @@ class Family(NamedTuple):
     dispersions: Any
     dropout: Any = None  # None without zero inflation
 
+    def narrowed(self) -> "Family":
+        """Return the family in float32, so that it doesn't widen the arrays that it meets."""
+        return jax.tree.map(np.float32, self)
+
     def expectation(self, means: Any) -> Any:
         """Return E[y] = (1 - π) μ."""
         return means if self.dropout is None else (1 - self.dropout) * means

@@ -38,7 +38,8 @@ class GeneModel(NamedTuple):
     loadings: np.ndarray
     gene_covariates: np.ndarray
     intercepts: np.ndarray
-    coefficients: np.ndarray  # of the covariates, then of the levels
+    coefficients: np.ndarray  # of the covariates
+    batch_effects: np.ndarray  # of each level of each category
     loading_variances: np.ndarray
     mean_counts: np.ndarray  # over cells; they only guide the search for a cell's factors
     family: Family
@@ -54,16 +55,17 @@ class GeneModel(NamedTuple):
         return np.vstack([self.loadings.T, self.gene_covariates.T])
 
     def fixed_rows(self) -> np.ndarray:
-        """Return the genes' side of the other terms. The last is the average level's: zero."""
-        return np.vstack([self.intercepts, self.coefficients.T, np.zeros_like(self.intercepts)])
+        """Return the genes' side of the other terms."""
+        return np.vstack([self.intercepts, self.coefficients.T])
 
     def means(self, free: np.ndarray, design: Design) -> np.ndarray:
         """Return μ as cells x genes, from the cells' free values."""
         logs = log_means(
             offsets=np.log(design.library_sizes[:, None], dtype=np.float32),
+            batch_effects=design.effects_by_batch(self.batch_effects.T),
+            batches=design.batches[:, None],
             cell_side=np.hstack([free, design.fixed_columns()], dtype=np.float32),
             gene_side=np.vstack([self.free_rows(), self.fixed_rows()], dtype=np.float32),
-            levels=design.levels,
         )
         return np.exp(logs, out=logs)
 
@@ -81,6 +83,22 @@ class GeneModel(NamedTuple):
             if isinstance(values, np.ndarray)
         }
         return self._replace(family=family, **arrays)
+
+    def with_free_depth(self) -> "GeneModel":
+        """Give each cell one more free value: a correction of about ±1 to its log library size."""
+        prior = CellPrior(
+            mean=np.append(self.prior.mean, 0),
+            precision=linalg.block_diag(self.prior.precision, 1),
+            loading_covariance=linalg.block_diag(self.prior.loading_covariance, 0),
+        )
+        covariates = np.column_stack([self.gene_covariates, np.ones(len(self.loadings))])
+        return self._replace(gene_covariates=covariates, prior=prior)
+
+    def without_free_depth(self) -> "GeneModel":
+        """Undo `with_free_depth`."""
+        mean, precision, covariance = self.prior
+        prior = CellPrior(mean[:-1], precision[:-1, :-1], covariance[:-1, :-1])
+        return self._replace(gene_covariates=self.gene_covariates[:, :-1], prior=prior)
 
     def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "GeneModel":
         """Return the same model for the factors `(factors - origin) @ axes`."""

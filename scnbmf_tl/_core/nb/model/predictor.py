@@ -1,14 +1,15 @@
 """The log mean of gene g in cell c, as a sum of terms.
 
-    log μ = offset_c
-          + Σ factor_c x loading_g              both free
-          + Σ coefficient_c x gene covariate_g  the gene's side is fixed
-          + intercept_g
-          + Σ covariate_c x coefficient_g       the cell's side is fixed
-          + Σ effect_g of the cell's level      one for each category
+    log μ = offset_c + Σ effect_g of the cell's level in each category     both fixed
+          + Σ factor_c x loading_g                                         both free
+          + Σ coefficient_c x gene covariate_g                             the gene's side is fixed
+          + intercept_g + Σ covariate_c x coefficient_g                    the cell's side is fixed
 
-Every term has a row on the genes' side. All but the levels have a column on the cells' side too,
-so that they make one matrix product. A level's row is looked up.
+Each term after the first line has a column on the cells' side and a row on the genes', so that
+together they make one matrix product.
+
+A batch is a combination of levels, such as a study and a sample. The levels' effects are estimated
+beforehand and held fixed. If they were free, they would absorb any type of cell that fills a batch.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
 # TF32 and bfloat16 would move a mean by up to 1%, far more than the noise of a large count.
 dot = partial(jnp.matmul, precision="highest")
@@ -29,20 +29,27 @@ class Design(NamedTuple):
 
     library_sizes: np.ndarray  # their logarithms are the offsets
     covariates: np.ndarray  # cells x covariates, standardised
-    levels: np.ndarray  # cells x categories, numbered across all categories; -1 is the average one
-    categories: np.ndarray  # the category of each level
+    batches: np.ndarray  # of each cell: a row of `levels`
+    levels: np.ndarray  # batches x categories, numbered across all categories; -1 has no effect
+    n_levels: int
+
+    @property
+    def n_batches(self) -> int:
+        """The number of batches, which is 1 if there is no category."""
+        return len(self.levels)
 
     def of_cells(self, cells: np.ndarray | slice) -> "Design":
         """Return the design of some cells."""
-        return Design(
-            self.library_sizes[cells], self.covariates[cells], self.levels[cells], self.categories
+        return self._replace(
+            library_sizes=self.library_sizes[cells],
+            covariates=self.covariates[cells],
+            batches=self.batches[cells],
         )
 
-    def indicators(self) -> sparse.csr_array:
-        """Return which levels each cell has, as cells x levels."""
-        cells, category = np.nonzero(self.levels >= 0)
-        entries = np.ones(len(cells), np.float32), (cells, self.levels[cells, category])
-        return sparse.csr_array(entries, (len(self.levels), len(self.categories)))
+    def effects_by_batch(self, batch_effects: np.ndarray) -> np.ndarray:
+        """Add up the levels x genes effects for each batch."""
+        effects = np.pad(batch_effects, [(0, 1), (0, 0)]).astype(np.float32)
+        return effects[self.levels].sum(axis=1)
 
     def fixed_columns(self) -> np.ndarray:
         """Return the cells' side of the intercept and the covariates."""
@@ -58,7 +65,6 @@ class Terms:
     gene_covariates: slice
     intercept: int
     covariates: slice
-    levels: slice
 
     @classmethod
     def of(cls, n_comps: int, n_gene_covariates: int, design: Design) -> "Terms":
@@ -70,7 +76,6 @@ class Terms:
             gene_covariates=slice(n_comps, intercept),
             intercept=intercept,
             covariates=slice(intercept + 1, n_columns),
-            levels=slice(n_columns, n_columns + len(design.categories)),
         )
 
     @property
@@ -79,25 +84,21 @@ class Terms:
         return self.factors.stop
 
     @property
-    def n_columns(self) -> int:
-        """The number of terms that take part in the product."""
-        return self.levels.start
-
-    @property
-    def n_rows(self) -> int:
+    def number(self) -> int:
         """The number of all terms."""
-        return self.levels.stop
+        return self.covariates.stop
 
 
-def log_means(offsets: Any, cell_side: Any, gene_side: Any, levels: Any) -> Any:
-    """Return log μ as cells x genes, in NumPy or inside compiled code. `offsets` are a column."""
-    is_traced, n_columns = isinstance(cell_side, jax.Array), cell_side.shape[1]
-    logs = offsets + (dot if is_traced else np.matmul)(cell_side, gene_side[:n_columns])
-    effects = gene_side[n_columns:]
-    for level in () if levels is None else levels.T:
-        logs += (
-            effects.at[level].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            if is_traced
-            else effects[level]
-        )
-    return logs
+def log_means(
+    *, offsets: Any, batch_effects: Any, batches: Any, cell_side: Any, gene_side: Any
+) -> Any:
+    """Return log μ as cells x genes, in NumPy or inside compiled code.
+
+    `offsets` and `batches` are columns. `batch_effects` are batches x genes, or None.
+    """
+    if isinstance(cell_side, np.ndarray):
+        return offsets + batch_effects[batches[:, 0]] + cell_side @ gene_side
+    if batch_effects is not None:
+        rows = batch_effects.at[batches[:, 0]]
+        offsets += rows.get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return offsets + dot(cell_side, gene_side)

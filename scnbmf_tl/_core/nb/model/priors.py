@@ -47,18 +47,10 @@ def precision(variances: np.ndarray) -> np.ndarray:
 
 
 def learn_priors(
-    priors: Priors,
-    *,
-    cell_moments: np.ndarray,
-    gene_moments: np.ndarray,
-    n_cells: int,
-    categories: np.ndarray,
+    priors: Priors, *, cell_moments: np.ndarray, gene_moments: np.ndarray, n_cells: int
 ) -> Priors:
-    """Refit the variances to the posterior's second moments, which for cells are averaged.
-
-    A category's levels share one variance, so that a small level doesn't swallow its cells.
-    """
-    factors, levels = priors.terms.factors, priors.terms.levels
+    """Refit the variances to the posterior's second moments, which for cells are averaged."""
+    factors = priors.terms.factors
     cells, rows = np.where(priors.cells > 0, cell_moments, 0), priors.rows.copy()
     cells[factors], rows[factors] = _above_floor(
         cells[factors],
@@ -66,8 +58,6 @@ def learn_priors(
         floor=priors.floor,
         cells_per_gene=n_cells / gene_moments.shape[1],
     )
-    by_level = gene_moments[levels].mean(axis=1)
-    rows[levels] = (np.bincount(categories, by_level) / np.bincount(categories))[categories]
     own_scales = (gene_moments[factors] / rows[factors, None]).mean(axis=0)
     gene_scales = (_SCALE_PRIOR_WEIGHT + own_scales) / (_SCALE_PRIOR_WEIGHT + 1)
     return priors._replace(cells=cells, rows=rows, gene_scales=gene_scales)

@@ -1,0 +1,84 @@
+"""From a fitted model's own factors to those that users see."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..model.parameters import GeneModel
+from ..model.predictor import Design
+from .clusters import damping
+from .evidence import Verdict, judge
+from .local import LocalCorrection, fit_local_correction
+from .matching import Matching, match_batches
+from .orientation import fold_change_axes, principal_axes, rounding_axes
+
+_DAMPING = 3.0
+
+
+class Embedding(NamedTuple):
+    """A fit's cells and model in some axes, with the map that corrects its factors for batches."""
+
+    free: np.ndarray  # factors, then the gene covariates' coefficients
+    model: GeneModel
+    correction: LocalCorrection | None = None
+
+    @property
+    def factors(self) -> np.ndarray:
+        """The factors, before any correction."""
+        return self.free[:, : self.model.n_comps]
+
+    def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "Embedding":
+        """Return the same fit for the factors `(factors - origin) @ axes`."""
+        return Embedding(
+            np.hstack([(self.factors - origin) @ axes, self.free[:, self.model.n_comps :]]),
+            self.model.in_axes(origin, axes),
+            self.correction and self.correction.in_axes(origin, axes),
+        )
+
+
+def compare_batches(fit: Embedding, design: Design) -> tuple[np.ndarray, Verdict]:
+    """Return clusters that span the batches, and what to do about each batch."""
+    plain = fit.in_axes(*_choose_axes(fit.factors, fit.model.loadings, rotate=True))
+    matching = _match(plain, design)
+    return matching.clusters, judge(matching, design.batches, plain.model)
+
+
+def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool) -> Embedding:
+    """Correct each batch by its strength, and choose axes whose distances suit clustering.
+
+    Without `rotate` the factors are only centred and scaled.
+    """
+    origin, axes = _choose_axes(fit.factors, fit.model.loadings, rotate=rotate or any(strengths))
+    plain = fit.in_axes(origin, axes)
+    if not strengths.any():
+        return plain
+    matching = _match(plain, design)
+    correction, between = fit_local_correction(
+        plain.factors, design.batches, matching, strengths=strengths, targets=strengths > 0
+    )
+    plain = plain._replace(correction=correction)
+    corrected = plain.factors - correction(plain.factors, design.batches)
+    if not rotate:
+        back = -origin @ axes, np.linalg.inv(axes)
+        fit, corrected = plain.in_axes(*back), (corrected - back[0]) @ back[1]
+        return fit.in_axes(*_choose_axes(corrected, fit.model.loadings, rotate=False))
+    centred = corrected - (origin := corrected.mean(axis=0))
+    # Where batches differ in their means, they also differ in ways that no offset can remove.
+    axes = damping(_DAMPING * between, matching.within)
+    axes = axes @ rounding_axes(centred @ axes)
+    return plain.in_axes(origin, axes @ principal_axes(centred @ axes, rotate=True))
+
+
+def _match(fit: Embedding, design: Design) -> Matching:
+    effects = design.effects_by_batch(fit.model.batch_effects.T)
+    return match_batches(fit.factors, design.batches, fit.model, known_effects=effects)
+
+
+def _choose_axes(
+    factors: np.ndarray, loadings: np.ndarray, *, rotate: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    centred = factors - (origin := factors.mean(axis=0))
+    axes = fold_change_axes(centred, loadings, rotate=rotate)
+    if rotate:
+        axes = axes @ rounding_axes(centred @ axes)
+    return origin, axes @ principal_axes(centred @ axes, rotate=rotate)
