@@ -13,7 +13,7 @@ from scnbmf_tl import datasets, pp, tl
 from scnbmf_tl._adata import stream
 
 ROUNDING = 1e-4
-# A fit stops near its optimum, and its seeded start is laid out by position.
+# NMF stops near its optimum, and its seeded start is laid out by position.
 STOPPING = 0.03
 
 
@@ -74,7 +74,7 @@ def change(name, adata):
 def test_the_order_of_cells_and_genes(name, seed):
     rng = np.random.default_rng(seed)
     shuffled = batched()[rng.permutation(300), rng.permutation(200)].copy()
-    assert change(name, shuffled) < (STOPPING if name in FITS else ROUNDING)
+    assert change(name, shuffled) < (STOPPING if name.startswith("nmf") else ROUNDING)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from .._core.blocks import Matrix, as_sparse
 from .._core.checkpoint import Checkpoint
 from .._core.nb.inference.dispersions import saturated_by_cell
 from .._core.nb.inference.projection import MOST_STEPS, Placement, place_cells
-from .._core.nb.inference.samples import N_OUTLIERS
 from .._core.nb.model.parameters import GeneModel
 from .._core.nb.model.predictor import Design
 from .._core.sharding import Mesh, local_mesh
@@ -71,6 +70,7 @@ def find_outliers(
     source: Source,
     given: NBInput,
     model: GeneModel,
+    n_outliers: int,
     *,
     mesh: Mesh,
     progress: bool | None,
@@ -89,9 +89,7 @@ def find_outliers(
         progress=progress,
         checkpoints=checkpoints,
     ).misfit
-    worst = np.sort(
-        np.argsort(-misfit, kind="stable")[: min(N_OUTLIERS, len(counts.sampled) // 10)]
-    )
+    worst = np.sort(np.argsort(-misfit, kind="stable")[:n_outliers])
     own = worst[(source.bounds[0] <= worst) & (worst < source.bounds[-1])]
     values = as_sparse(cut(source.read(own), None, counts.genes))
     return worst, sparse.vstack(source.hosts.gather(values), format="csr")

@@ -15,10 +15,11 @@ def test_a_dose_is_the_same_batch_in_any_type():
     doses = np.array([0.1, 2, 0.1, 0.7])
     forms = doses, np.float32(doses), pd.Categorical(np.float32(doses)), ["0.1", "2", "0.1", "0.7"]
     for fitted in forms:
-        terms = find_terms(with_obs(dose=fitted), "dose", [], np.ones(4, bool))
+        terms = find_terms(with_obs(dose=fitted), {"batch_key": "dose"}, np.ones(4, bool))
         assert terms["level"].tolist() == ["0.1", "0.7", "2"]
         for query in forms:
-            assert encode(with_obs(dose=query), terms, None).levels[:, 0].tolist() == [0, 2, 0, 1]
+            design = encode(with_obs(dose=query), terms, None)
+            assert design.levels[design.batches, 0].tolist() == [0, 2, 0, 1]
 
 
 def test_small_batches_are_filled_up_from_all_over():
@@ -39,6 +40,6 @@ def test_small_batches_are_filled_up_from_all_over():
     ],
 )
 def test_too_many_categories_are_refused_before_the_values_are_read(call, keyword):
-    adata = ad.AnnData(np.full((4002, 3), np.nan), with_obs(pair=np.arange(4002) // 2).obs)
-    with pytest.raises(ValueError, match=r"2,001 categories.* limit is 2,000"):
+    adata = ad.AnnData(np.full((10_002, 3), np.nan), with_obs(pair=np.arange(10_002) // 2).obs)
+    with pytest.raises(ValueError, match=r"5,001 categories.* limit is 5,000"):
         call(adata, **{keyword: "pair"})

@@ -104,14 +104,19 @@ def test_a_sample_of_sorted_cells_serves_all_and_finds_a_rare_type(monkeypatch):
     assert (near >= 29_970).mean() > 0.9
 
 
-def test_a_small_batch_is_in_the_sample_and_blocks_share_one_program(counts, on_disk):
+def test_a_small_batch_is_in_the_sample_and_blocks_share_one_program(counts, on_disk, monkeypatch):
     counts.obs["batch"] = np.where(np.arange(300) < 297, "large", "small")
     whole, stored = snb.tl.nbmf(counts, 4, batch_key="batch", copy=True), on_disk(counts)
-    before = compiled._compile.cache_info().misses
+    programs, compile_program = set(), compiled._compile
+
+    def record(function, *signature):
+        if function.__name__ == "_place_block":
+            programs.add(signature)
+        return compile_program(function, *signature)
+
+    monkeypatch.setattr(compiled, "_compile", record)
     snb.tl.nbmf(stored, 4, batch_key="batch", max_cells=200)
-    assert (
-        compiled._compile.cache_info().misses - before <= 7
-    )  # the fit's five, and two heights of block
+    assert len(programs) <= 2  # for the fit's cells, and for all seven blocks
     assert 200 <= stored.uns["nbmf"]["n_fitted_cells"] <= 203
     assert (
         np.abs(np.log(snb.get.expression(stored) / snb.get.expression(whole))).mean(axis=None)

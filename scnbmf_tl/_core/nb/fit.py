@@ -20,7 +20,7 @@ from ..threads import single_threaded_blas
 from .embedding.embed import Embedding, compare_batches, embed
 from .embedding.evidence import Verdict
 from .inference.batch_effects import estimate_batch_effects
-from .inference.samples import WHOLE_CELLS, cells_needed, choose_pilot
+from .inference.samples import cells_needed, choose_pilot, outliers_wanted
 from .inference.solver import Controls, History
 from .inference.stages import Fitter, Specification
 from .inference.summary import Quality, explain_deviance
@@ -30,9 +30,9 @@ from .model.predictor import Design, Terms
 # For a value with its optimiser's state and its copies, and for an entry of the blocks in hand.
 _BYTES_PER_VALUE, _BYTES_PER_ENTRY = 100, 64
 
-# Given a model, returns the positions among all cells of those that it explains worst, with their
-# counts.
-FindOutliers = Callable[[GeneModel], tuple[np.ndarray, sparse.csr_array]]
+# Given a model, returns the positions among all cells of so many that it explains worst, with
+# their counts.
+FindOutliers = Callable[[GeneModel, int], tuple[np.ndarray, sparse.csr_array]]
 
 
 class NBFit(NamedTuple):
@@ -75,7 +75,10 @@ def fit_nb(
     def with_intercepts_for_all(model: GeneModel) -> GeneModel:
         return model._replace(intercepts=model.intercepts - np.log(mean_size))
 
-    rows = choose_pilot(counts, design.of_cells(cells), seed)
+    n_cells, n_outliers = len(cells), 0
+    if find_outliers:
+        n_outliers = outliers_wanted(n_cells, int(np.count_nonzero(design.library_sizes)))
+    rows = choose_pilot(counts, design.of_cells(cells), seed, room=n_outliers)
     effects = np.zeros((design.n_levels, counts.shape[1]))
     stage = fitter.afresh(*sample(rows), effects)
     verdict = Verdict(np.zeros(1), np.ones(1, bool), np.ones(rows.sum(), bool))
@@ -91,15 +94,13 @@ def fit_nb(
             )
     strengths, is_linked = verdict.strengths, verdict.is_linked
     matched = _shares(verdict.is_matched, stage.job.design)
-    n_cells, has_outliers = len(cells), False
-    if find_outliers and np.count_nonzero(design.library_sizes) > min(WHOLE_CELLS, len(cells)):
-        n_cells, has_outliers = min(cells_needed(stage), len(cells)), True
-        outliers, their_counts = find_outliers(with_intercepts_for_all(stage.model))
+    if find_outliers and n_outliers:
+        n_cells = min(cells_needed(stage) + n_outliers, n_cells)
+        outliers, their_counts = find_outliers(with_intercepts_for_all(stage.model), n_outliers)
         chosen = np.concatenate([cells[rows], outliers])
         cells, first = np.unique(np.concatenate([cells, outliers]), return_index=True)
         counts, rows = sparse.vstack([counts, their_counts])[first], np.isin(cells, chosen)
-        n_cells += len(outliers)
-    if strengths.any() or has_outliers:
+    if strengths.any() or n_outliers:
         stage = fitter.afresh(*sample(rows), effects)
     if n_cells > rows.sum():
         rows = fill_up(rows, n_cells, seed)

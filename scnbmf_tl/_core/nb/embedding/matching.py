@@ -30,8 +30,9 @@ _SHRINKAGE = 3.0
 _LEAST_SEPARATION, _FULL_SEPARATION = 1.5, 2.5
 # A batch may do this many times as much to one type as it does to all, in squared distance.
 _MOST_OWN_EFFECT = 3.0
-# Or this many times as much as it does to the types that are matched already, if that is less.
-_MOST_RESIDUALS = 30.0
+# That must also be a small share of the variance between clusters, or within so many times the
+# residuals of the types that are matched already.
+_MINOR_SHARE, _MOST_RESIDUALS = 0.5, 30.0
 # Clusters are of different batches if their make-ups overlap less than this.
 _MOST_OVERLAP = 0.4
 _LEAST_CELLS_TO_BRIDGE = 5
@@ -79,16 +80,16 @@ def match_batches(
         clusters, parts = split((centred - trusted[batches]) @ metric)
         within, candidates = scatter(factors - parts.means[clusters, batches]), parts
         if clustering == 0:
-            # Damping may have merged two types. Plain clusters show which cells mix as they are.
-            candidates = Parts(*map(np.concatenate, zip(parts, split(centred)[1], strict=True)))
+            # Damping may have mixed up types. Plain clusters show which are nearest as they lie.
+            nearest = _with_nearest(split(centred)[1], model)
+            candidates = Parts(*map(np.concatenate, zip(parts, nearest, strict=True)))
         shifts = _fit_shifts(candidates, np.trace(within))
         gaps = shifts / np.maximum(1 - sizes / sizes.sum(), 1e-9)[:, None]
         separation = (np.linalg.solve(biology, gaps.T).T * gaps).sum(axis=1)
         trusted = shifts * evidence_of(separation)[:, None]
-        found = _find_bridges(parts, trusted, known_effects, model)
-        # If the types that are matched agree closely, the batches don't treat types differently.
-        most = _MOST_RESIDUALS * _excess_residual(parts, shifts, np.trace(within))
-        bridges = np.vstack([bridges, found[(found**2).sum(axis=1) < most]])
+        excess = _excess_residual(parts, shifts, np.trace(within))
+        found = _find_bridges(parts, trusted, known_effects, model, excess_residual=excess)
+        bridges = np.vstack([bridges, found])
         metric = damping(_DAMPING * scatter(trusted, sizes) + bridges.T @ bridges, within)
     return Matching(clusters, parts, within, biology, shifts, gaps, separation, bridges)
 
@@ -108,6 +109,26 @@ def hellinger(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     one, other = (np.exp((logs - logs.max(axis=1)[:, None]) / 2) for logs in (first, second))
     norms = np.linalg.norm(one, axis=1) * np.linalg.norm(other, axis=1)
     return 1 - (one * other).sum(axis=1) / norms
+
+
+def _with_nearest(parts: Parts, model: GeneModel) -> Parts:
+    """Return the clusters, and then each joined with the nearest that is of other batches."""
+    totals, sums = parts.sizes.sum(axis=1, keepdims=True), parts.sizes[..., None] * parts.means
+    logs = sums.sum(axis=1) / np.maximum(totals, 1) @ model.loadings.T
+    distances = _distances_across_batches(logs, parts.sizes / np.maximum(totals, 1))
+    distances[:, totals[:, 0] < _LEAST_CELLS_TO_BRIDGE] = np.inf
+    own = np.flatnonzero(np.isfinite(distances).any(axis=1) & (totals[:, 0] > 0))
+    nearest = distances[own].argmin(axis=1)
+    sizes = parts.sizes[own] + parts.sizes[nearest]
+    means = (sums[own] + sums[nearest]) / np.maximum(sizes, 1)[..., None]
+    return Parts(np.vstack([parts.sizes, sizes]), np.vstack([parts.means, means]))
+
+
+def _distances_across_batches(logs: np.ndarray, make_ups: np.ndarray) -> np.ndarray:
+    """Return squared distances between clusters' log means, or infinity if they share batches."""
+    centred = logs - logs.mean(axis=1, keepdims=True)
+    overlaps = np.sqrt(make_ups) @ np.sqrt(make_ups).T
+    return np.where(overlaps > _MOST_OVERLAP, np.inf, squared_distances(centred, centred))
 
 
 def _fit_shifts(parts: Parts, cluster_variance: float) -> np.ndarray:
@@ -154,7 +175,12 @@ def _least_squares(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _find_bridges(
-    parts: Parts, shifts: np.ndarray, known_effects: np.ndarray, model: GeneModel
+    parts: Parts,
+    shifts: np.ndarray,
+    known_effects: np.ndarray,
+    model: GeneModel,
+    *,
+    excess_residual: float,
 ) -> np.ndarray:
     """Pair clusters of different batches that are likely to be one type, and return their gaps.
 
@@ -169,8 +195,7 @@ def _find_bridges(
     logs = model.intercepts + centres @ model.loadings.T
     effects = make_ups @ shifts @ model.loadings.T + make_ups @ known_effects
     logs, effects = (rows - rows.mean(axis=1, keepdims=True) for rows in (logs, effects))
-    distances = squared_distances(logs, logs)
-    distances[np.sqrt(make_ups) @ np.sqrt(make_ups).T > _MOST_OVERLAP] = np.inf
+    distances = _distances_across_batches(logs, make_ups)
     own, nearest = np.arange(len(logs)), distances.argmin(axis=1)
     first = own[(nearest[nearest] == own) & (own < nearest)]
     second = nearest[first]
@@ -178,4 +203,8 @@ def _find_bridges(
     is_near = distances[first, second] < _MOST_OWN_EFFECT * (common**2).sum(axis=1)
     most = _MOST_OWN_EFFECT * hellinger(middle + common / 2, middle - common / 2)
     is_near &= hellinger(logs[first], logs[second]) < most
-    return (centres[first] - centres[second])[is_near]
+    bridges, weights = centres[first] - centres[second], totals[is_large] / totals[is_large].sum()
+    spread = weights @ ((logs - weights @ logs) ** 2).sum(axis=1)
+    is_minor = distances[first, second] < _MINOR_SHARE * spread
+    is_usual = (bridges**2).sum(axis=1) < _MOST_RESIDUALS * excess_residual
+    return bridges[is_near & (is_minor | is_usual)]

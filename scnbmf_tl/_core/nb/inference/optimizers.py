@@ -9,7 +9,8 @@ import optax
 Optimizer: TypeAlias = optax.GradientTransformation
 
 # The objective changes between rounds, so the moments forget sooner than Adam's usual ones.
-ADAM = optax.adam(1.0, b1=0.7, b2=0.9)
+# The large ε keeps a gradient that is only rounding error from being scaled up to a full step.
+ADAM = optax.adam(1.0, b1=0.7, b2=0.9, eps=1e-2)
 
 
 def as_optimizer(optimizer: object) -> Optimizer:

@@ -11,19 +11,30 @@ from .stages import Stage
 _PILOT_CELLS = 4096
 _LEAST_CELLS_PER_BATCH = 50
 # Up to this many cells, all are fitted in the end. A search for outliers would cost more.
-WHOLE_CELLS = 25_000
-N_OUTLIERS = 1500
+_WHOLE_CELLS = 25_000
+_MOST_OUTLIERS, _MOST_OUTLIER_SHARE = 1500, 0.1
 _LEAST_CELLS = 14_000
 # The share of the explained deviance that may be lost, on other cells, by fitting only a sample.
 _MOST_LOSS = 0.005
 
 
-def choose_pilot(counts: sparse.csr_array, design: Design, seed: int) -> np.ndarray:
-    """Mark random cells, with some of each batch, and one at least for each gene."""
+def outliers_wanted(n_sampled: int, n_cells: int) -> int:
+    """Say how many of the worst explained cells should join a fit that has a sample of them all."""
+    if n_sampled == n_cells <= _WHOLE_CELLS:
+        return 0
+    return int(min(_MOST_OUTLIERS, _MOST_OUTLIER_SHARE * n_sampled))
+
+
+def choose_pilot(counts: sparse.csr_array, design: Design, seed: int, *, room: int) -> np.ndarray:
+    """Mark random cells, with some of each batch and one at least for each gene.
+
+    `room` is how many cells to leave out at least, for outliers to take their place.
+    """
     n_cells = counts.shape[0]
-    if n_cells <= 2 * _PILOT_CELLS:
+    size = n_cells - room if n_cells <= 2 * _PILOT_CELLS else _PILOT_CELLS
+    if size == n_cells:
         return np.ones(n_cells, bool)
-    chosen = represent_design(fill_up(np.zeros(n_cells, bool), _PILOT_CELLS, seed), design, seed)
+    chosen = represent_design(fill_up(np.zeros(n_cells, bool), size, seed), design, seed)
     return chosen | first_cells_with(counts, chosen, np.ones(counts.shape[1], bool))
 
 

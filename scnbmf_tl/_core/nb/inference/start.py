@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg, sparse
 
+from ...blocks import totals
 from ...svd import randomized_svd
 from ..dispersion.nodes import fit_rates, place_nodes, tabulate
 from ..model.elbo import posterior_variances
@@ -78,10 +79,12 @@ def _principal_components(job: Job, n_comps: int, seed: int) -> tuple[np.ndarray
         return vectors - known @ (known.T @ vectors)
 
     shape = counts.shape[1], min(n_comps + _SPARE_DIRECTIONS, *counts.shape)
+    # Each gene's random numbers follow its rank, so that the order of the genes can't matter.
+    ranks = np.argsort(np.argsort(totals(matrix, axis=0), kind="stable"))
     components, values, _ = randomized_svd(
         times=lambda vectors: residuals(matrix @ vectors),
         transposed_times=lambda vectors: matrix.T @ residuals(vectors),
-        probes=np.random.default_rng(seed).standard_normal(shape, np.float32),
+        probes=np.random.default_rng(seed).standard_normal(shape, np.float32)[ranks],
         rank=n_comps,
         n_power_steps=_POWER_STEPS,
     )
