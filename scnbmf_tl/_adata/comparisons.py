@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.nb.differential import Hypothesis, ModelMatrix, build_model_matrix
+from .._messages import column_of
 from .design import is_continuous
 from .feedback import warn
 from .pseudobulk import Keys, Pseudobulks, as_categories
@@ -35,8 +36,9 @@ def find_reference(pseudobulks: Pseudobulks, reference: object, key: str) -> str
     levels = _levels(pseudobulks)
     if (label := as_categories([reference])[0]) not in levels:
         raise ValueError(
-            f"`reference` must name the level of adata.obs[{key!r}] that the others are compared "
-            f"with, one of {levels}, not {reference!r}."
+            "`reference` must name the level of "
+            + column_of("obs", key)
+            + f" that the others are compared with, one of {levels}, not {reference!r}."
         )
     return str(label)
 
@@ -56,8 +58,9 @@ def warn_of_numbered_donors(pseudobulks: Pseudobulks) -> None:
             is_new = not _is_paired(pseudobulks.table[["group", "sample"]])
             if is_new and _is_paired(donors) and not repeats:
                 warn(
-                    f"adata.obs[{name!r}] holds numbers, so it is fitted as a slope. If they are "
-                    "donors' labels, convert it with `.astype('category')` to pair the samples."
+                    column_of("obs", name)
+                    + " holds numbers, so it is fitted as a slope. If they are donors' labels, "
+                    "convert it with `.astype('category')` to pair the samples."
                 )
 
 

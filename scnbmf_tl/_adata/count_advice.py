@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from .._core.blocks import Matrix, evenly_spaced, stored_values
 from .._core.count_check import find_transformed, summarise_cells
+from .._messages import MATRIX, RAW, Wording, column_of
 from .inputs import layer_names, locate_matrix, read_column, read_rows
 
 # Enough to tell whether another slot holds counts.
@@ -28,13 +29,13 @@ def refuse_transformed(
     if found is None:
         return
     # A few cells of a transformed matrix may be empty, or pass by chance.
-    where = "" if found.cells.mean() > 0.98 else f" for {_describe_cells(adata, found.cells)}"
+    where = "" if found.cells.mean() > 0.98 else " for " + _describe_cells(adata, found.cells)
     if remedy is None:
         remedy = (
-            f"{where_counts_are(adata, slot)} If these values really are counts, pass "
-            "`check_values=False`."
+            where_counts_are(adata, slot)
+            + " If these values really are counts, pass `check_values=False`."
         )
-    raise ValueError(f"{slot} doesn't hold raw counts{where}: {found.evidence}. {remedy}")
+    raise ValueError(slot + " doesn't hold raw counts" + where + f": {found.evidence}. " + remedy)
 
 
 def where_counts_are(adata: AnnData, refused: str) -> str:
@@ -46,14 +47,15 @@ def where_counts_are(adata: AnnData, refused: str) -> str:
         name for name, (stored, slot) in slots.items() if slot != refused and _holds_counts(stored)
     ]:
         also = f" (or one of {found[1:]})" if found[1:] else ""
-        without_raw = " and `use_raw=False`" * (refused == "adata.raw")
-        return f"{slots[found[0]][1]} holds counts: pass `layer={found[0]!r}`{also}{without_raw}."
-    if refused != "adata.raw" and adata.raw is not None and _holds_counts(adata.raw.X):
-        return f"adata.raw holds counts: pass `use_raw=True`{' alone' * (refused != 'adata.X')}."
-    return (
+        without_raw = " and `use_raw=False`" * (refused == RAW)
+        return slots[found[0]][1] + f" holds counts: pass `layer={found[0]!r}`{also}{without_raw}."
+    if refused != RAW and adata.raw is not None and _holds_counts(adata.raw.X):
+        return RAW + f" holds counts: pass `use_raw=True`{' alone' * (refused != MATRIX)}."
+    keep_them = (
         "No other slot holds counts. Load the data again, keep them with "
         "`adata.layers['counts'] = adata.X.copy()` before normalising, and pass `layer='counts'`."
     )
+    return Wording(keep_them, "Use raw counts, or `scnbmf nmf`.")
 
 
 def _holds_counts(stored: Any) -> bool:
@@ -86,4 +88,4 @@ def _describe_cells(adata: AnnData, cells: np.ndarray) -> str:
         return text
     *_, name, levels = min(matches)
     more = " and others" * (len(levels) > _MOST_NAMED_GROUPS)
-    return f"{text}, which go with {levels[:_MOST_NAMED_GROUPS]}{more} in adata.obs[{name!r}]"
+    return f"{text}, which go with {levels[:_MOST_NAMED_GROUPS]}{more} in " + column_of("obs", name)

@@ -7,6 +7,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.blocks import Matrix, as_sparse, stored_values
+from .._messages import ALL_GENES, Wording, column_of
 from .count_advice import where_counts_are
 from .design import is_continuous
 from .feedback import warn
@@ -47,8 +48,9 @@ def read_counts(
     genes = chosen & (found.gene_totals > 0)
     if not genes.any():
         raise ValueError(
-            f"{source.slot} has no counts in the {chosen.sum():,} chosen genes. Choose other "
-            "genes with `mask_var`, or pass `mask_var=None` to use all."
+            source.slot
+            + f" has no counts in the {chosen.sum():,} chosen genes. Choose other genes with "
+            "`mask_var`, or pass " + ALL_GENES + " to use all."
         )
     sizes = found.cell_totals
     if size_factor_key is not None:
@@ -74,14 +76,15 @@ def scan_counts(
     """Scan a matrix, refusing values that aren't counts."""
 
     def if_negative() -> str:
-        remedy = where_counts_are(adata, source.slot)
-        return f"Raw counts are needed, not the output of `sc.pp.scale`. {remedy}"
+        cause = Wording("Raw counts are needed, not the output of `sc.pp.scale`. ")
+        return cause + where_counts_are(adata, source.slot)
 
     def check(block: Matrix) -> None:
         if (largest := stored_values(block).max(initial=0)) > _LARGEST_COUNT:
             raise ValueError(
-                f"{source.slot} holds {largest:.3g}, and counts are limited to {_LARGEST_COUNT:g}. "
-                "If it stands for a missing value, remove that cell or gene."
+                source.slot
+                + f" holds {largest:.3g}, and counts are limited to {_LARGEST_COUNT:g}. If it "
+                "stands for a missing value, remove that cell or gene."
             )
 
     return scan(
@@ -102,17 +105,17 @@ def read_size_factors(adata: AnnData, key: str, cells: np.ndarray) -> np.ndarray
     column = read_column(adata, "obs", key)
     remedy = "Size factors are positive numbers in proportion to each cell's depth, not logarithms."
     if not is_continuous(column):
-        raise TypeError(f"adata.obs[{key!r}] holds {column.dtype} values. {remedy}")
+        raise TypeError(column_of("obs", key) + f" holds {column.dtype} values. {remedy}")
     factors = column.to_numpy(dtype=np.float64, na_value=np.nan)
     if (bad := cells & ~(np.isfinite(factors) & (factors > 0))).any():
         raise ValueError(
-            f"adata.obs[{key!r}] is zero, negative, infinite or missing for "
-            f"{_number(bad.sum(), 'cell')}, the first being {adata.obs_names[bad.argmax()]!r}. "
-            f"{remedy}"
+            column_of("obs", key)
+            + f" is zero, negative, infinite or missing for {_number(bad.sum(), 'cell')}, the "
+            f"first being {adata.obs_names[bad.argmax()]!r}. {remedy}"
         )
     if cells.any() and factors[cells].max() > _WIDEST_RATIO * factors[cells].min():
         raise ValueError(
-            f"adata.obs[{key!r}] spans more than a factor of {_WIDEST_RATIO:g}. {remedy}"
+            column_of("obs", key) + f" spans more than a factor of {_WIDEST_RATIO:g}. {remedy}"
         )
     return factors
 
@@ -133,7 +136,7 @@ def warn_of_empty(slot: str, n_genes: int, n_cells: int) -> None:
         if count
     ]
     if parts:
-        warn(f"Left out of the fit to {slot}: {' and '.join(parts)}.")
+        warn("Left out of the fit to " + slot + f": {' and '.join(parts)}.")
 
 
 def _number(count: int, noun: str) -> str:

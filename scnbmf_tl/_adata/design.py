@@ -15,6 +15,7 @@ from anndata import AnnData
 from .._core.nb.embedding.clusters import group_means
 from .._core.nb.inference.samples import represent_design
 from .._core.nb.model.predictor import Design
+from .._messages import ANNOTATION, column_of
 from .inputs import read_column
 from .stream import choose_sample
 
@@ -41,8 +42,9 @@ def read_complete(
     if (missing := missing if used is None else missing & used).any():
         noun, count = "cell" if axis == "obs" else "gene", missing.sum()
         raise ValueError(
-            f"adata.{axis}[{name!r}] is missing for {count:,} {noun}{'s' * int(count > 1)}, the "
-            f"first being {column.index[missing][0]!r}. Fill it in, or drop those {noun}s."
+            column_of(axis, name)
+            + f" is missing for {count:,} {noun}{'s' * int(count > 1)}, the first being "
+            f"{column.index[missing][0]!r}. Fill it in, or drop those {noun}s."
         )
     return column
 
@@ -52,8 +54,9 @@ def read_groups(adata: AnnData, key: str) -> np.ndarray:
     codes, levels = pd.factorize(read_complete(adata, "obs", key))
     if len(levels) > _MOST_LEVELS:
         raise ValueError(
-            f"adata.obs[{key!r}] has {len(levels):,} categories, and the limit is "
-            f"{_MOST_LEVELS:,}. If it is a measurement, cut it into bins with `pd.qcut`."
+            column_of("obs", key)
+            + f" has {len(levels):,} categories, and the limit is {_MOST_LEVELS:,}. If it is a "
+            "measurement, cut it into bins with `pd.qcut`."
         )
     return codes
 
@@ -82,15 +85,16 @@ def find_terms(adata: AnnData, params: Mapping[str, Any], cells: np.ndarray) -> 
         column = read_complete(adata, "obs", name)
         if name in covariate_keys and is_continuous(column):
             values = column.to_numpy(np.float64)
-            centre, scale = values[cells].mean(), _spread(values[cells], f"adata.obs[{name!r}]")
+            centre, scale = values[cells].mean(), _spread(values[cells], column_of("obs", name))
             continuous.append((name, "", True, centre, scale, np.abs(values - centre).max()))
             continue
         labels = sorted({level_name(value) for value in column[cells].unique()})
         if len(labels) > min(_MOST_LEVELS, max(cells.sum() - 1, 1)):
             raise ValueError(
-                f"adata.obs[{name!r}] has {len(labels):,} categories for {cells.sum():,} cells, "
-                f"and the limit is {_MOST_LEVELS:,}, with some cells sharing one. If it is a "
-                "measurement, pass it as numbers in `covariate_keys`."
+                column_of("obs", name)
+                + f" has {len(labels):,} categories for {cells.sum():,} cells, and the limit is "
+                f"{_MOST_LEVELS:,}, with some cells sharing one. If it is a measurement, pass it "
+                "as numbers in `covariate_keys`."
             )
         levels += [(name, label, False, 0.0, 1.0, 1.0) for label in labels]
     return terms_table(continuous + levels)
@@ -139,21 +143,23 @@ def encode(
         combinations = np.column_stack([combinations[earlier], level - 1])
     if len(combinations) > _MOST_LEVELS + 1:
         raise ValueError(
-            f"The columns {list(levels['column'].unique())} of adata.obs make "
-            f"{len(combinations):,} batches together, and the limit is {_MOST_LEVELS:,}. Leave one "
-            "of them out."
+            f"The columns {list(levels['column'].unique())} of "
+            + ANNOTATION["obs"]
+            + f" make {len(combinations):,} batches together, and the limit is {_MOST_LEVELS:,}. "
+            "Leave one of them out."
         )
     return Design(library_sizes, covariates, batches, combinations, len(levels))
 
 
 def _standardise(column: pd.Series, term: pd.Series) -> np.ndarray:
-    slot = f"adata.obs[{term['column']!r}]"
+    slot = column_of("obs", term["column"])
     if not is_continuous(column):
-        raise TypeError(f"{slot} was fitted as numbers, but is {column.dtype}.")
+        raise TypeError(slot + f" was fitted as numbers, but is {column.dtype}.")
     distances = column.to_numpy(np.float64) - term["centre"]
     if (too_far := np.abs(distances) > _MOST_EXTRAPOLATION * term["reach"]).any():
         raise ValueError(
-            f"{slot} is {column[too_far].iloc[0]:g} for cell {column.index[too_far][0]!r}, but was "
+            slot
+            + f" is {column[too_far].iloc[0]:g} for cell {column.index[too_far][0]!r}, but was "
             f"fitted within {term['reach']:.3g} of {term['centre']:.3g}, and its effect can't be "
             "extended so far. Check its units, or drop such cells."
         )
@@ -167,11 +173,11 @@ def read_gene_covariates(adata: AnnData, keys: list[str], genes: np.ndarray) -> 
         column = read_complete(adata, "var", name, genes)[genes]
         if not (is_continuous(column) or pd.api.types.is_bool_dtype(column)):
             raise TypeError(
-                f"adata.var[{name!r}] holds {column.dtype} values. A gene covariate is a number, "
-                "or True or False."
+                column_of("var", name)
+                + f" holds {column.dtype} values. A gene covariate is a number, or True or False."
             )
         numbers = column.to_numpy(np.float64)
-        values[:, index] = (numbers - numbers.mean()) / _spread(numbers, f"adata.var[{name!r}]")
+        values[:, index] = (numbers - numbers.mean()) / _spread(numbers, column_of("var", name))
     if involved := _collinear(values - values.mean(axis=0), keys):
         raise _collinear_error(involved, "var")
     return values
@@ -203,15 +209,17 @@ def _collinear(centred: np.ndarray, names: list[str]) -> list[str]:
 
 def _collinear_error(columns: list[str], axis: str) -> ValueError:
     return ValueError(
-        f"The columns {columns} of adata.{axis} are collinear: one follows from the others, as "
-        "a treatment does from the sample. Keep the finest, and leave the others out."
+        f"The columns {columns} of "
+        + ANNOTATION[axis]
+        + " are collinear: one follows from the others, as a treatment does from the sample. Keep "
+        "the finest, and leave the others out."
     )
 
 
 def _spread(values: np.ndarray, slot: str) -> float:
     if np.ptp(values) == 0:
         raise ValueError(
-            f"{slot} is constant, so it is collinear with the intercept. Leave it out."
+            slot + " is constant, so it is collinear with the intercept. Leave it out."
         )
     return float(values.std())
 

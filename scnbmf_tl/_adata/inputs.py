@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._core.blocks import Matrix, stored_values
+from .._messages import ALL_GENES, ANNOTATION, INPUT, MATRIX, RAW, Wording, column_of
 
 
 class Default(Enum):
@@ -46,21 +47,23 @@ def locate_matrix(adata: AnnData, layer: str | None, use_raw: bool = False) -> t
         )
     if 0 in adata.shape:
         raise ValueError(
-            f"adata is empty ({adata.n_obs} cells x {adata.n_vars} genes). Loosen the filters."
+            INPUT + f" is empty ({adata.n_obs} cells x {adata.n_vars} genes). Loosen the filters."
         )
     if use_raw:
         if layer is not None:
             raise ValueError(f"Pass either `use_raw=True` or `layer={layer!r}`, not both.")
         if adata.raw is None:
             raise ValueError("adata has no `raw`. Leave `use_raw` out.")
-        return adata.raw.X, "adata.raw"
+        return adata.raw.X, RAW
     if layer is not None and layer not in layer_names(adata):
-        raise KeyError(f"adata.layers has no {layer!r}. Its layers are {layer_names(adata)}.")
+        layers = Wording("adata.layers", "the input")
+        raise KeyError(layers + f" has no {layer!r}. Its layers are {layer_names(adata)}.")
     stored = adata.X if layer is None else adata.layers[layer]
     if stored is None:
         also = "" if adata.raw is None else ", or `use_raw=True`"
-        raise ValueError(f"adata.X is None. Pass one of {layer_names(adata)} as `layer`{also}.")
-    return stored, "adata.X" if layer is None else f"adata.layers[{layer!r}]"
+        raise ValueError(MATRIX + f" is None. Pass one of {layer_names(adata)} as `layer`{also}.")
+    named = Wording(f"adata.layers[{layer!r}]", f"the layer {layer!r}")
+    return stored, MATRIX if layer is None else named
 
 
 def is_in_memory(stored: object) -> bool:
@@ -116,11 +119,11 @@ def refuse_bad_values(faults: list[Fault], slot: str, if_negative: Remedy) -> No
         return
     faults = [fault for fault in faults if fault.kind == _NOT_FINITE] or faults
     (kind, _, where), count = faults[0], sum(fault.number for fault in faults)
-    remedy: str | None = "Remove those cells or genes, or fill the values in."
+    remedy = "Remove those cells or genes, or fill the values in."
     if kind != _NOT_FINITE:
-        remedy = if_negative() if callable(if_negative) else if_negative
+        remedy = if_negative() if callable(if_negative) else if_negative or ""
     raise ValueError(
-        f"{slot} has {count:,} {kind} value{'s' * (count > 1)}, the first at {where}. {remedy}"
+        slot + f" has {count:,} {kind} value{'s' * (count > 1)}, the first at {where}. " + remedy
     )
 
 
@@ -135,18 +138,22 @@ def read_mask(adata: AnnData, mask_var: MaskVar) -> np.ndarray:
         mask_var = mask_var.value if mask_var.value in adata.var.columns else None
     if mask_var is None:
         return np.ones(adata.n_vars, dtype=bool)
-    name = "mask_var"
+    name: str = "mask_var"
     if isinstance(mask_var, str):
-        name, mask_var = f"adata.var[{mask_var!r}]", read_column(adata, "var", mask_var)
+        name, mask_var = column_of("var", mask_var), read_column(adata, "var", mask_var)
     mask = np.array(mask_var)
     if mask.shape != (adata.n_vars,) or pd.api.types.infer_dtype(mask, skipna=False) != "boolean":
+        by_name = Wording("a list of genes, pass `mask_var=adata.var_names.isin(genes)`; for ")
         raise ValueError(
-            f"{name} must hold True or False for each of the {adata.n_vars} genes, but has shape "
-            f"{mask.shape} and type {mask.dtype}. For a list of genes, pass "
-            "`mask_var=adata.var_names.isin(genes)`; for all genes, `mask_var=None`."
+            name + f" must hold True or False for each of the {adata.n_vars} genes, but has shape "
+            f"{mask.shape} and type {mask.dtype}. For "
+            + by_name
+            + "all genes, pass "
+            + ALL_GENES
+            + "."
         )
     if not mask.any():
-        raise ValueError(f"{name} selects no gene. Pass `mask_var=None` to use all genes.")
+        raise ValueError(name + " selects no gene. Pass " + ALL_GENES + " to use all genes.")
     return mask.astype(bool)
 
 
@@ -154,7 +161,7 @@ def read_column(adata: AnnData, axis: str, name: str) -> pd.Series:
     """Return a column of `obs` or `var`, or an error that lists the ones there are."""
     table = getattr(adata, axis)
     if name not in table.columns:
-        raise KeyError(f"adata.{axis} has no column {name!r}. It has {list(table.columns)}.")
+        raise KeyError(ANNOTATION[axis] + f" has no column {name!r}. It has {list(table.columns)}.")
     # A lazily read table gives an xarray.
     return table[name] if isinstance(table, pd.DataFrame) else table[[name]].to_memory()[name]
 

@@ -69,7 +69,7 @@ def read_query(
         query, source, match.used, wanted, check_values=check_values, size_genes=counted
     )
     if not found.cells.any():
-        raise ValueError(f"{source.slot} has no counts in any of the model's genes.")
+        raise ValueError(source.slot + " has no counts in any of the model's genes.")
     if size_factor_key is None:
         sizes = found.cell_totals * fit.uns["mean_total"] / total
     else:

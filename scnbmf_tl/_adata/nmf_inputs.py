@@ -12,6 +12,7 @@ from .._core.nmf.starts import Start
 from .._core.nmf.transforms import divide_genes, gene_deviations
 from .._core.nmf.updates import Loss, Solver, UpdateRules
 from .._core.nmf.value_scale import ValueScale, value_scale
+from .._messages import Wording
 from .arguments import check_choice, check_integer, check_number
 from .feedback import warn
 from .inputs import MaskVar
@@ -24,7 +25,8 @@ Init: TypeAlias = Literal["nndsvd", "random"] | tuple[ArrayLike, ArrayLike]
 _VALUE_RANGE = 1e-30, 1e30
 _IF_NEGATIVE = (
     "NMF needs values of at least 0: pass an unscaled `layer`, or transform the data with "
-    "`scnbmf_tl.pp.make_nonnegative`."
+    + Wording("`scnbmf_tl.pp.make_nonnegative`", "`--make-nonnegative subtract_min`")
+    + "."
 )
 
 
@@ -75,8 +77,10 @@ def scan_values(adata: AnnData, source: Source, chosen: np.ndarray, wanted: np.n
         largest = float(stored_values(block).max(initial=0))
         if largest and not _VALUE_RANGE[0] <= largest <= _VALUE_RANGE[1]:
             raise ValueError(
-                f"The values of {source.slot} reach {largest:.3g}, and the fit is in single "
-                f"precision. Rescale them to between {_VALUE_RANGE[0]:g} and {_VALUE_RANGE[1]:g}."
+                "The values of "
+                + source.slot
+                + f" reach {largest:.3g}, and the fit is in single precision. Rescale them to "
+                f"between {_VALUE_RANGE[0]:g} and {_VALUE_RANGE[1]:g}."
             )
 
     return scan(adata, source, chosen, wanted, if_negative=_IF_NEGATIVE, check=check)
@@ -102,15 +106,19 @@ def read_nmf_input(
     usable, flaw = spreads > 0, "constant" if scale_genes else "all zero"
     if not usable.any():
         raise ValueError(
-            f"Every chosen gene of {source.slot} is {flaw}. Choose another `layer` or `mask_var`."
+            "Every chosen gene of "
+            + source.slot
+            + f" is {flaw}. Choose another `layer` or `mask_var`."
         )
     matrix, cells = cut(found.sample, None, usable), found.cells.copy()
     cells[found.sampled] = filled = totals(matrix, axis=1) > 0
     if not (usable.all() and cells.all()):
         warn(
-            f"Left out of the fit: {(~usable).sum():,} of {len(usable):,} genes, which are {flaw} "
-            f"in {source.slot}, and {(~cells).sum():,} of {len(cells):,} cells, which are zero in "
-            "every gene used. They get zero weights and no cluster; see the `_used` columns."
+            f"Left out of the fit: {(~usable).sum():,} of {len(usable):,} genes, which are "
+            f"{flaw} in "
+            + source.slot
+            + f", and {(~cells).sum():,} of {len(cells):,} cells, which are zero in every gene "
+            "used. They get zero weights and no cluster; see the `_used` columns."
         )
     matrix, scales = cut(matrix, filled, None), spreads[usable] if scale_genes else None
     return NMFInput(

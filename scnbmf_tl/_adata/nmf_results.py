@@ -10,6 +10,7 @@ from anndata import AnnData
 from .._core.nmf.consensus import MAX_SAMPLES
 from .._core.nmf.fit import Factorization
 from .._core.nmf.scores import sparseness, winners
+from .._messages import INPUT, Wording
 from .arguments import check_integer
 from .inputs import read_column
 from .nmf_inputs import NMFInput
@@ -133,9 +134,13 @@ def check_consensus_size(n_samples: int) -> None:
     """Refuse a number of samples whose pairs would fill the memory."""
     if n_samples > MAX_SAMPLES:
         raise ValueError(
-            f"A consensus compares all pairs of samples, and is limited to {MAX_SAMPLES:,}; adata "
-            f"has {n_samples:,}. Take a subsample, as `sc.pp.sample(adata, n=3000, copy=True)` "
-            "does, or average the cells of each sample."
+            f"A consensus compares all pairs of samples, and is limited to {MAX_SAMPLES:,}; "
+            + INPUT
+            + f" has {n_samples:,}. Take a subsample"
+            + Wording(
+                ", as `sc.pp.sample(adata, n=3000, copy=True)` does", " with `--subsample 3000`"
+            )
+            + ", or average the cells of each sample."
         )
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from .._core.blocks import as_sparse, evenly_spaced, totals
 from .._core.groups import nonzero_slices
 from .._core.memory import check_memory
+from .._messages import column_of
 from .design import is_continuous, level_name
 from .feedback import warn
 from .inputs import read_column
@@ -75,9 +76,10 @@ def assign_cells(adata: AnnData, keys: Keys, *, has_reference: bool) -> Pseudobu
         values = (_as_floats if is_number else as_categories)(columns[name][complete])
         if (differs := np.asarray(values != values[firsts][rows])).any():
             raise ValueError(
-                f"adata.obs[{name!r}] varies among the cells of sample "
-                f"{cells['sample'].iloc[differs.argmax()]!r}, but a covariate describes a whole "
-                "sample. Give each sample one value, such as its mean, or leave the column out."
+                column_of("obs", name)
+                + f" varies among the cells of sample {cells['sample'].iloc[differs.argmax()]!r}, "
+                "but a covariate describes a whole sample. Give each sample one value, such as "
+                "its mean, or leave the column out."
             )
         covariates[name] = values[firsts]
     of_cells = np.full(adata.n_obs, -1)
@@ -116,7 +118,7 @@ def _find_complete(columns: dict[str, pd.Series]) -> np.ndarray:
         for name, column in columns.items()
     }
     complete = ~np.any(list(missing.values()), axis=0)
-    slots = " or ".join(f"adata.obs[{name!r}]" for name, mask in missing.items() if mask.any())
+    slots = " or ".join(f"the column {name!r}" for name, mask in missing.items() if mask.any())
     if not complete.any():
         raise ValueError(f"Every cell lacks a value in {slots}. Fill the values in.")
     if slots:
@@ -127,27 +129,29 @@ def _find_complete(columns: dict[str, pd.Series]) -> np.ndarray:
 def _check_levels(table: pd.DataFrame, keys: Keys) -> None:
     if (n_groups := table["group"].nunique()) > _MOST_GROUPS:
         raise ValueError(
-            f"adata.obs[{keys.group!r}] has {n_groups:,} groups, and the limit is "
-            f"{_MOST_GROUPS:,}. Pass a column of cell types or clusters as `groupby`."
+            column_of("obs", keys.group)
+            + f" has {n_groups:,} groups, and the limit is {_MOST_GROUPS:,}. Pass a column of cell "
+            "types or clusters as `groupby`."
         )
     key, n_levels = keys.condition, table["condition"].nunique()
     if n_levels == 1:
         raise ValueError(
-            f"adata.obs[{key!r}] is {table['condition'].tolist()[0]!r} throughout, so there is "
-            "nothing to compare."
+            column_of("obs", key)
+            + f" is {table['condition'].tolist()[0]!r} throughout, so there is nothing to compare."
         )
     if n_levels > _MOST_LEVELS and not is_continuous(table["condition"]):
         raise ValueError(
-            f"adata.obs[{key!r}] has {n_levels:,} levels, and the limit is {_MOST_LEVELS}. Test a "
-            "subset of them at a time. If it is a measurement, store it as numbers and pass no "
-            "`reference`."
+            column_of("obs", key)
+            + f" has {n_levels:,} levels, and the limit is {_MOST_LEVELS}. Test a subset of them "
+            "at a time. If it is a measurement, store it as numbers and pass no `reference`."
         )
     by_sample = table.groupby("sample", observed=True)["condition"].nunique()
     if by_sample.max() > _MOST_LEVELS:
         raise ValueError(
-            f"adata.obs[{key!r}] has {by_sample.max():,} values in sample {by_sample.idxmax()!r}, "
-            "so it describes cells, and cells are not replicates. Give each sample one value, or "
-            "cut the column into a few bins with `pd.qcut`."
+            column_of("obs", key)
+            + f" has {by_sample.max():,} values in sample {by_sample.idxmax()!r}, so it describes "
+            "cells, and cells are not replicates. Give each sample one value, or cut the column "
+            "into a few bins with `pd.qcut`."
         )
 
 
@@ -166,10 +170,12 @@ def refuse_cells_as_samples(source: Source, pseudobulks: Pseudobulks) -> None:
     is_shallow = np.median(totals(counts, axis=1)) < 100_000
     if (n_rows > 50 and share < 0.4) or (n_rows > 200 and share < 0.9 and is_shallow):
         raise ValueError(
-            f"The rows of {source.slot} look like single cells: the typical one has counts in "
-            f"{share:.0%} of the expressed genes. Cells are not replicates, so pass the column "
-            "that names each cell's donor or animal as `sample_key`. If each row really is a "
-            "sample, pass `check_values=False`."
+            "The rows of "
+            + source.slot
+            + f" look like single cells: the typical one has counts in {share:.0%} of the "
+            "expressed genes. Cells are not replicates, so pass the column that names each "
+            "cell's donor or animal as `sample_key`. If each row really is a sample, pass "
+            "`check_values=False`."
         )
 
 
@@ -181,7 +187,7 @@ def sum_cells(
     shape = len(wanted), len(source.names)
     check_memory(
         8 * shape[0] * shape[1],
-        f"Summing {source.slot} into {shape[0]:,} pseudobulks x {shape[1]:,} genes",
+        f"Summing the counts into {shape[0]:,} pseudobulks x {shape[1]:,} genes",
         "Test fewer groups of cells at a time.",
     )
     # Cells that aren't wanted have the target -1, and go to a spare last row.

@@ -27,7 +27,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 # stand for the fields of `Slots`.
 _NMF_SLOTS = {
     "obsm": "{factors}",
-    "varm": "{key}",
+    "varm": "{key} {key}_type_profiles",
     "obs": "{key}_used {key}_cluster {key}_misfit {key}_fit",
     "var": "{key}_used {key}_cluster {key}_scale",
 }
@@ -254,9 +254,7 @@ def _as_stored(value: Any) -> Any:
     if hasattr(value, "to_memory"):
         return value.to_memory()
     if isinstance(value, Mapping):
-        # The command line indexes `suggested_rank`, so that one stays.
-        kept = (name for name in value if value[name] is not None or name == "suggested_rank")
-        return {name: _as_stored(value[name]) for name in kept}
+        return {name: _as_stored(each) for name, each in value.items() if each is not None}
     return value.compute() if hasattr(value, "compute") else value
 
 

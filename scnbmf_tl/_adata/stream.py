@@ -236,7 +236,7 @@ def scan(
         sizes = totals(block if size_genes is None else cut(block, None, size_genes), axis=1)
         parts.append(Scan(sizes, gene_totals, cells, rows.start + np.flatnonzero(kept), sample))
         if len(parts) == 1:
-            _check_sample_fits(sample, int(wanted.sum()), source.slot)
+            _check_sample_fits(sample, int(wanted.sum()))
 
     # Errors wait until here so that every host raises, and none is left waiting for another.
     gathered = source.hosts.gather((parts, faults, refusals, summaries))
@@ -273,10 +273,10 @@ def cut(matrix: Matrix, rows: np.ndarray | None, columns: np.ndarray | None) -> 
     return matrix.astype(np.float32, copy=False)
 
 
-def _check_sample_fits(first: Matrix, n_wanted: int, slot: str) -> None:
+def _check_sample_fits(first: Matrix, n_wanted: int) -> None:
     n_bytes = stored_values(first).nbytes * (1 if isinstance(first, np.ndarray) else 2)
     check_memory(
         _COPIES_OF_SAMPLE * n_bytes * n_wanted / max(first.shape[0], 1),
-        f"Fitting {n_wanted:,} cells x {first.shape[1]:,} genes of {slot}",
-        "Lower `max_cells`, or choose fewer genes with `scnbmf_tl.pp.deviant_genes`.",
+        f"Fitting {n_wanted:,} cells x {first.shape[1]:,} genes",
+        "Lower `max_cells`, or choose fewer genes.",
     )

@@ -92,6 +92,7 @@ def _write(
         adata,
         folder / "report.html",
         key=outcome.key,
+        gene_symbols=own.get("gene_symbols"),
         annotate=own.get("annotate"),
         title=f"{', '.join(Path(path).resolve().name for path in own['input'])}: {request.command}",
         notes=notes,
@@ -130,7 +131,7 @@ def _factorize(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
     if "select_rank" in request.own:
         shared: dict[str, Any] = _only(keywords, _FOR_RANK) | {"method": method}
         tl.select_rank(adata, request.own["select_rank"], **shared)
-        n_comps = adata.uns["select_rank"]["suggested_rank"]
+        n_comps = adata.uns["select_rank"].get("suggested_rank")
         if n_comps is None:
             raise ValueError("No rank predicts held-out values. To fit anyway, pass `--n-comps`.")
         print(f"Held-out error suggests {n_comps} factors.", flush=True)
@@ -152,7 +153,7 @@ def _cluster(adata: AnnData, key: str, request: Request) -> None:
 
 def _survey(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
     tl.consensus_rank(adata, **_choose_genes(adata, request))
-    summary, suggested = (adata.uns["consensus_rank"][x] for x in ("summary", "suggested_rank"))
+    summary, suggested = (adata.uns["consensus_rank"].get(x) for x in ("summary", "suggested_rank"))
     print(summary[["cophenetic", "dispersion", "silhouette"]].reset_index().to_string(index=False))
     print(f"Suggested rank: {suggested or 'none'}.")
     keys = {

@@ -1,7 +1,6 @@
 """Errors and warnings as single lines, with the Python calls' advice spelled as options."""
 
 import ast
-import re
 import shlex
 import sys
 import warnings
@@ -9,28 +8,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from .._messages import Argument, Message, Wording, text_of
-
-# For messages that are plain strings. A `Message` needs none of these.
-_REWORDINGS = {
-    r"`scnbmf_tl\.pp\.make_nonnegative`": "`--make-nonnegative subtract_min`",
-    r"`scnbmf_tl\.pp\.deviant_genes`": "`--n-top-genes`",
-    r"`scnbmf_tl\.pl\.convergence`": "the report",
-    r", as `sc\.pp\.sample\(.*?\)` does": " with `--subsample 3000`",
-    r"make this call on `counts = adata\.raw\.to_adata\(\)`": "pass `--use-raw`",
-    r"No other slot holds counts\..*?`layer='counts'`\.": "Use raw counts, or `scnbmf nmf`.",
-    r"Raw counts are needed, not the output of `sc\.pp\.scale`\. ": "",
-    r"Load it with `adata = adata\.to_memory\(\)`": "Pass `--subsample`",
-    r"`(?:scnbmf_tl\.)?tl\.(nbmf|nmf|nsnmf)`": r"`scnbmf \1`",
-    r"with `(?:scnbmf_tl\.)?io\.write_model`": "with `scnbmf nbmf`, `nmf` or `nsnmf`",
-    r"`mask_var=None`": "`--all-genes`",
-    r"adata\.(?:obs|var)\[('[^']*')\]": r"the column \1",
-    r"adata\.layers\[('[^']*')\]": r"the layer \1",
-    r"adata\.obs\b": "the sample annotation",
-    r"adata\.var\b": "the gene annotation",
-    r"adata\.X\b": "the matrix",
-    r"(?<![`=.] |[ (]`)\badata(?:\.layers)?(?= )": "the input",
-    r"\badata\.raw\b": "Its raw slot",
-}
 
 
 def say(message: str) -> None:
@@ -45,24 +22,24 @@ def describe_error(error: BaseException, flags: Collection[str]) -> str:
     return respell(text_of(error) or type(error).__name__, flags)
 
 
-def respell(part: str | Argument | Wording, flags: Collection[str]) -> str:
+def respell(part: str | Argument, flags: Collection[str]) -> str:
     """Say `--skip-rows 2` for `skip_rows=2`, and so on, for the options that the command has."""
-    if isinstance(part, Message):
-        return "".join(respell(each, flags) for each in part.parts)
     if isinstance(part, Wording):
         return part.command_line
+    if isinstance(part, Message):
+        return "".join(respell(each, flags) for each in part.parts)
     if isinstance(part, Argument):
         return _as_option(part, flags)
-    for pattern, wording in _REWORDINGS.items():
-        part = re.sub(pattern, wording, part)
-    return re.sub(r"`(\w+)(?:=([^`]+))?`", lambda found: _as_option(_parse(found), flags), part)
-
-
-def _parse(found: re.Match[str]) -> Argument:
+    before, _, rest = part.partition("`")
+    code, closed, after = rest.partition("`")
+    if not closed:
+        return part
+    name, _, value = code.partition("=")
     try:
-        return Argument(found[1], ast.literal_eval(found[2] or "..."))
+        spelled = _as_option(Argument(name, ast.literal_eval(value or "...")), flags)
     except (ValueError, SyntaxError):
-        return Argument(found[1])
+        spelled = f"`{code}`"
+    return before + spelled + respell(after, flags)
 
 
 def _as_option(argument: Argument, flags: Collection[str]) -> str:

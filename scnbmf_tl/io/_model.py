@@ -16,7 +16,7 @@ from .._adata.factors import FIT_METHODS
 from .._adata.inputs import read_column
 from .._adata.reference import check_whole, name_columns
 from .._adata.results import read_fit, stored_keys
-from .._messages import Argument, Message
+from .._messages import Argument, Message, Wording
 from ._write import write
 
 _ELEMENTS = ("obs", "var", "obsm", "varm", "uns")
@@ -91,10 +91,16 @@ def read_model(path: str | PathLike[str]) -> AnnData:
         raise FileNotFoundError(f"There is no model file {str(path)!r}.") from None
     except (OSError, KeyError, TypeError) as error:
         raise ValueError(
-            f"{str(path)!r} is not a whole .h5ad file. Save the model again with `io.write_model`."
+            f"{str(path)!r} is not a whole .h5ad file. Save the model again with "
+            + Wording("`io.write_model`", "`scnbmf nbmf` or `nmf`")
+            + "."
         ) from error
     if not stored_keys(model, FIT_METHODS):
-        raise ValueError(f"{str(path)!r} holds no fit. Save one with `scnbmf_tl.io.write_model`.")
+        raise ValueError(
+            f"{str(path)!r} holds no fit. Save one with "
+            + Wording("`scnbmf_tl.io.write_model`", "`scnbmf nbmf` or `nmf`")
+            + "."
+        )
     return model
 
 

@@ -12,6 +12,7 @@ from .._adata.inputs import find_bad_values, is_in_memory, refuse_bad_values
 from .._adata.stream import open_source
 from .._core.blocks import Matrix, stored_values, totals
 from .._core.nmf.transforms import NORMALIZATIONS, Transform, fold
+from .._messages import Wording
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
 _FOLDS = {"fold_samples": 0, "fold_genes": 1}
@@ -60,9 +61,10 @@ def normalize(
     found = _read(adata, layer, use_raw, in_place=not copy)
     if method == "getz" and (is_flawed := totals(found.matrix, axis=1) <= 0).any():
         raise ValueError(
-            f"'getz' divides each sample by its mean, but in {found.slot} that isn't above 0 for "
-            f"{is_flawed.sum():,} of them, the first being {adata.obs_names[is_flawed][0]!r}. "
-            "Remove them, or choose another `method`."
+            "'getz' divides each sample by its mean, but in "
+            + found.slot
+            + f" that isn't above 0 for {is_flawed.sum():,} of them, the first being "
+            f"{adata.obs_names[is_flawed][0]!r}. Remove them, or choose another `method`."
         )
     return _transform(adata, layer, found, NORMALIZATIONS[method], copy)
 
@@ -117,8 +119,9 @@ def make_nonnegative(
     highest = float(stored_values(found.matrix).max(initial=0))
     if highest >= math.log(np.finfo(_float_type(found)).max, base):
         raise ValueError(
-            f"{found.slot} reaches {highest:g}, and {base:g} to that power overflows. "
-            "'exponential' is for logarithms; choose another `method`."
+            found.slot
+            + f" reaches {highest:g}, and {base:g} to that power overflows. 'exponential' is for "
+            "logarithms; choose another `method`."
         )
     return _transform(adata, layer, found, lambda x: np.power(base, x, out=x), copy)
 
@@ -157,9 +160,12 @@ def _dense(found: _Input) -> np.ndarray:
     n_entries = math.prod(found.matrix.shape)
     if n_entries > _MAX_DENSIFIED_ENTRIES:
         raise ValueError(
-            f"This transform would make the sparse {found.slot} dense, with {n_entries:,} entries; "
-            f"the limit is {_MAX_DENSIFIED_ENTRIES:,}. Keep fewer genes first, or use "
-            "`tl.nmf(scale_genes=True)`, which keeps it sparse."
+            "This transform would make the sparse "
+            + found.slot
+            + f" dense, with {n_entries:,} entries; the limit is {_MAX_DENSIFIED_ENTRIES:,}. Keep "
+            "fewer genes first, or use "
+            + Wording("`tl.nmf(scale_genes=True)`", "`--scale-genes`")
+            + ", which keeps it sparse."
         )
     return found.matrix.astype(np.float64).toarray()
 

@@ -35,6 +35,7 @@ from .._core.nmf.survey import (
 )
 from .._core.nmf.updates import Loss, Solver
 from .._core.sharding import Devices, resolve_mesh
+from .._messages import Wording
 
 _MEASURES = ("cophenetic", "dispersion", "silhouette", "loss", "residual", "explained_variance")
 _REASONS = {
@@ -125,7 +126,9 @@ def consensus_rank(
     if check_integer("n_runs", n_runs, least=1) < 2:
         raise ValueError(
             "A consensus needs `n_runs` of at least 2, and 30 or more to be reliable: one run "
-            "always agrees with itself, whatever the data. For a single fit use `tl.nmf`."
+            "always agrees with itself, whatever the data. For a single fit use "
+            + Wording("`tl.nmf`", "`scnbmf nmf`")
+            + "."
         )
     n_permutations = check_integer("n_permutations", n_permutations, least=0)
     source = open_source(adata, layer, use_raw=use_raw, copy=copy)

@@ -10,6 +10,7 @@ from .._adata.inputs import Default, MaskVar
 from .._adata.results import Result, check_free, name_slots, spread, write_results
 from .._adata.stream import MAX_CELLS, choose_sample, open_source
 from .._core.nb.dispersion import METHODS, Method, estimate_dispersion
+from .._messages import column_of
 
 
 def dispersion(
@@ -80,8 +81,9 @@ def dispersion(
     groups = None if groupby is None else read_groups(adata, groupby)
     if groups is not None and np.bincount(groups).max() == 1:
         raise ValueError(
-            f"adata.obs[{groupby!r}] puts every cell in a group of its own, which leaves no "
-            "variation to measure. Pass a column of categories as `groupby`."
+            column_of("obs", groupby)
+            + " puts every cell in a group of its own, which leaves no variation to measure. Pass "
+            "a column of categories as `groupby`."
         )
     counts = read_counts(
         adata,

@@ -30,6 +30,7 @@ from .._core.nb.inference.solver import MAX_ITER, TOL, Controls
 from .._core.nb.inference.stages import Specification
 from .._core.nb.model.elbo import Penalty
 from .._core.sharding import Devices, Hosts, resolve_mesh
+from .._messages import Wording
 
 _MOST_DISPERSION = 1e6
 
@@ -267,7 +268,8 @@ def _warn_of_outcome(fit: NBFit, params: dict[str, Any]) -> None:
     if not fit.history.converged:
         warn(
             f"nbmf hadn't converged after max_iter={params['max_iter']} steps. Raise `max_iter`; "
-            "`scnbmf_tl.pl.convergence` shows how far it got.",
+            + Wording("`scnbmf_tl.pl.convergence`", "the report")
+            + " shows how far it got.",
             ConvergenceWarning,
         )
     elif not fit.embedding.model.loadings.any():

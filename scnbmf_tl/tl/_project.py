@@ -13,12 +13,13 @@ from .._adata.factors import FIT_METHODS
 from .._adata.feedback import warn
 from .._adata.inputs import layer_names
 from .._adata.nb_mapping import map_to_nb
+from .._adata.nmf_batches import read_batches
 from .._adata.nmf_projection import project_nmf
 from .._adata.reference import match_genes
 from .._adata.results import StoredFit, check_free, name_slots, read_fit, write_results
 from .._adata.stream import for_model, open_source, scan
 from .._core.sharding import Devices, Hosts, resolve_mesh
-from .._messages import Argument, Message
+from .._messages import MATRIX, Argument, Message
 from ..io import read_model
 
 
@@ -40,7 +41,9 @@ def project(
 ) -> AnnData | None:
     """Give new cells their factors in a fitted model, whose gene side doesn't move.
 
-    For nbmf the query is taken to be a new batch, and is corrected as far as the evidence goes.
+    For nbmf, and for NMF fitted with `batch_key`, the query is taken to be a new batch, and is
+    corrected as far as the evidence goes.
+
     Genes are matched by name or by id, and those that the query lacks leave the likelihood.
 
     Parameters
@@ -53,10 +56,10 @@ def project(
     key
         The fit: one of `tl.nbmf`, `tl.nmf` or `tl.nsnmf`.
     batch_key
-        For nbmf: the query's own columns of `obs` with its batches, if it has several.
+        The query's own columns of `obs` with its batches, if it has several.
     adapt
-        For nbmf: learn the query's batch effects. With False, no cell's result depends on the
-        others, and a batch that the model hasn't seen is taken to be its average one.
+        Learn the query's batch effects. With False, no cell's result depends on the others,
+        and a batch that the model hasn't seen is taken to be its average one.
     layer
         The query's layer with the values. By default the one that the reference was fitted on, if
         the query has it, and otherwise `X`. To use `X` all the same, pass `use_raw=False`.
@@ -87,7 +90,7 @@ def project(
         and one above 1 is probably of a type that the reference lacks. Cells that are left out have
         0, so check `obs[f"{key}_used"]` too.
     `obs[f"{key}_batch"]`, `uns[key]["batches"]`
-        With `adapt`: each cell's batch, and how far each batch was corrected.
+        For nbmf with `adapt`: each cell's batch, and how far each batch was corrected.
     `obsm[f"X_{key}_umap"]`
         The cells' places on the reference's UMAP, if it has one. They also go to `obsm["X_umap"]`,
         unless the query has a map of its own there.
@@ -95,8 +98,9 @@ def project(
     if not isinstance(reference, AnnData):
         reference = read_model(reference)
     fit = read_fit(reference, key, FIT_METHODS)
-    if batch_key is not None and not (adapt and fit.slots.method == "nbmf"):
-        problem = "Only a projection that adapts to an nbmf reference has batches. Leave "
+    can_adapt = fit.slots.method == "nbmf" or "batch_baseline" in fit.uns
+    if batch_key is not None and not (adapt and can_adapt):
+        problem = "Only a projection that adapts, to nbmf or to NMF with batches, has any. Leave "
         raise ValueError(Message(problem, Argument("batch_key"), " out."))
     slots = fit.slots if key_added is None else name_slots(fit.slots.method, key_added)
     if layer is None and use_raw is None:
@@ -108,10 +112,11 @@ def project(
     match = match_genes(query, reference, fit)
     source = for_model(source, match.used)
     params = fit.uns["params"] | {"layer": layer, "use_raw": bool(use_raw)}
+    if can_adapt:
+        batch_names = as_names("batch_key", batch_key) or None
+        params |= {"adapt": bool(adapt), "query_batch_key": batch_names}
     if fit.slots.method == "nbmf":
         params |= {
-            "adapt": bool(adapt),
-            "query_batch_key": as_names("batch_key", batch_key) or None,
             "size_factor_key": size_factor_key or params.get("size_factor_key"),
             "check_values": bool(check_values),
         }
@@ -130,7 +135,10 @@ def project(
         remedy = "Transform the query as the reference was, so that no value is below 0."
         found = scan(query, source, match.used, np.zeros(query.n_obs, bool), if_negative=remedy)
         warn_of_empty(source.slot, 0, int((~found.cells).sum()))
-        result = project_nmf(source, reference, fit, match, slots, progress, check_values)
+        batches = read_batches(query, batch_key, found.cells)
+        result = project_nmf(
+            source, reference, fit, match, slots, progress, check_values, batches, adapt=adapt
+        )
     entry = {
         **result.uns,
         "projected": True,
@@ -155,7 +163,9 @@ def _choose_matrix(query: AnnData, fit: StoredFit) -> tuple[str | None, bool]:
         return layer, use_raw
     if fit.slots.method != "nbmf":  # which can tell counts by their values
         warn(
-            f"The reference was fitted on {'`raw`' if use_raw else f'the layer {layer!r}'}, which "
-            "the query lacks, so adata.X is used. It must have been transformed in the same way."
+            f"The reference was fitted on {'`raw`' if use_raw else f'the layer {layer!r}'}, "
+            "which the query lacks, so "
+            + MATRIX
+            + " is used. It must have been transformed in the same way."
         )
     return None, False

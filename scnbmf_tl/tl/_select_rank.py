@@ -32,6 +32,7 @@ from .._core.nb.inference.stages import Specification
 from .._core.nmf.ranks import held_out_errors, rank_stability
 from .._core.nmf.updates import Loss
 from .._core.sharding import Devices, Hosts, Mesh, local_mesh, resolve_mesh
+from .._messages import Wording
 
 _LEAST_HELD_OUT = 4
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -248,7 +249,9 @@ def _split(
     if held.sum() < _LEAST_HELD_OUT:
         raise ValueError(
             f"Only {held.sum()} of the {len(held)} cells in use could be held out, and "
-            f"{_LEAST_HELD_OUT} are needed. For so few samples use `tl.consensus_rank`."
+            f"{_LEAST_HELD_OUT} are needed. For so few samples use "
+            + Wording("`tl.consensus_rank`", "`scnbmf consensus`")
+            + "."
         )
     train = cut(matrix, ~held, None)
     genes = totals(train, axis=0) > 0

@@ -79,7 +79,9 @@ def test_advice_is_spelled_as_options(python, typed):
 
 
 def test_a_message_has_a_wording_for_each_audience():
-    remedy = Message(Argument("n_comps", 3), " or ", Wording("`tl.select_rank`", "`--select-rank`"))
-    error = pickle.loads(pickle.dumps(KeyError(Message("Pass ", remedy))))
+    remedy = Message(Argument("n_comps", 3), " or ") + Wording(
+        "`tl.select_rank`", "`--select-rank`"
+    )
+    error = pickle.loads(pickle.dumps(KeyError("Pass " + remedy)))
     assert error.args == ("Pass `n_comps=3` or `tl.select_rank`",)
     assert describe_error(error, {"--n-comps"}) == "Pass `--n-comps 3` or `--select-rank`"

@@ -88,6 +88,16 @@ def test_a_new_donor_is_corrected_by_a_saved_model(donors, tmp_path):
     )
 
 
+def test_a_query_of_several_batches_is_corrected_unless_asked_not_to_be(donors, shared):
+    options = {"key": "nmf", "copy": True}
+    placed = tl.project(donors, shared, batch_key="batch", **options)
+    assert correlations(placed)[:4].max(axis=1).min() > 0.95
+    assert list(placed.uns["nmf"]["batch_active"].index) == ["0", "1", "2", "3"]
+    plain, few = (tl.project(one, shared, adapt=False, **options) for one in (donors, donors[:9]))
+    assert plain.uns["nmf"]["explained_variance"] < placed.uns["nmf"]["explained_variance"]
+    np.testing.assert_allclose(few.obsm["X_nmf"], plain.obsm["X_nmf"][:9], rtol=1e-3, atol=1e-3)
+
+
 def test_batches_with_no_effect_change_little():
     adata = plant(600, 300, 4)
     adata.obs["batch"] = np.where(np.arange(600) == 0, 7, np.arange(600) % 3)
