@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.nb.differential import Hypothesis, ModelMatrix, build_model_matrix
-from .._messages import column_of
+from .._messages import Wording, column_of
 from .design import is_continuous
 from .feedback import warn
 from .pseudobulk import Keys, Pseudobulks, as_categories
@@ -60,7 +60,8 @@ def warn_of_numbered_donors(pseudobulks: Pseudobulks) -> None:
                 warn(
                     column_of("obs", name)
                     + " holds numbers, so it is fitted as a slope. If they are donors' labels, "
-                    "convert it with `.astype('category')` to pair the samples."
+                    + Wording("convert it with `.astype('category')`", "write them as d1, d2, ...")
+                    + " to pair the samples."
                 )
 
 

@@ -49,15 +49,18 @@ def read_complete(
     return column
 
 
-def read_groups(adata: AnnData, key: str) -> np.ndarray:
-    """Return a column of `obs` as codes from 0. Numbers are taken as categories."""
-    codes, levels = pd.factorize(read_complete(adata, "obs", key))
-    if len(levels) > _MOST_LEVELS:
-        raise ValueError(
-            column_of("obs", key)
-            + f" has {len(levels):,} categories, and the limit is {_MOST_LEVELS:,}. If it is a "
-            "measurement, cut it into bins with `pd.qcut`."
-        )
+def read_groups(adata: AnnData, *keys: str) -> np.ndarray:
+    """Return a code from 0 for each combination of these columns of `obs`, even of numbers."""
+    codes = np.zeros(adata.n_obs, int)
+    for key in keys:
+        own, levels = pd.factorize(read_complete(adata, "obs", key))
+        codes, groups = pd.factorize(codes * len(levels) + own)
+        if len(groups) > _MOST_LEVELS:
+            raise ValueError(
+                column_of("obs", key)
+                + f" makes {len(groups):,} categories, and the limit is {_MOST_LEVELS:,}. If it is "
+                "a measurement, cut it into bins with `pd.qcut`."
+            )
     return codes
 
 

@@ -13,13 +13,22 @@ from anndata import AnnData
 from .. import datasets, io, pl, pp, tl
 from .demo import run_demo
 from .figures import FIGURE_FILES, write_figures
-from .folder import RESULT_FILES, check_folder, staged_folder
+from .folder import COMPARISON_FILES, RESULT_FILES, check_folder, staged_folder
 from .inputs import check_writable, is_transformed, load_dataset, read_input
 from .parser import Request
-from .tables import Labels, Tables, fit_tables, labels_of, survey_tables, write_tables
+from .tables import (
+    Annotations,
+    Tables,
+    annotations_of,
+    comparison_tables,
+    fit_tables,
+    survey_tables,
+    write_tables,
+)
 
 _N_COMPS = 20
 _N_TOP_GENES = 2000
+_MOST_LABELS = 1000  # as in `io.write_model`, which comes only after the fit
 # The fit's keywords that the steps before it take too.
 _FOR_GENES = ("layer", "batch_key", "check_values")
 _FOR_RANK = (
@@ -33,6 +42,7 @@ class _Outcome(NamedTuple):
     key: str
     tables: Tables
     has_model: bool = False
+    labels: Sequence[str] = ()  # those that were transferred
 
 
 def _analyse(request: Request, cautions: Sequence[str]) -> None:
@@ -50,15 +60,16 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
     for name, share in request.biclusters.items():
         if name != "rule" and not 0 <= share <= 1:
             raise ValueError(f"`--{name.replace('_', '-')}` must lie between 0 and 1.")
-    adata = read_input(request)
+    fitted_layer = _open_reference(request) if request.command == "project" else None
+    adata = read_input(request, fitted_layer)
     if unknown := [name for name in own.get("annotate", ()) if name not in adata.obs]:
         raise KeyError(f"`--annotate` names {unknown}, but the samples have {[*adata.obs]}.")
-    labels = labels_of(adata, own.get("gene_symbols"))
+    given = annotations_of(adata, own.get("gene_symbols"))
     check_writable(adata, home)
     print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes.", flush=True)
-    if len(own["input"]) > 1 and "--batch-key" in request.flags:
+    if len(own["input"]) > 1 and request.command == "nbmf":
         request.fit.setdefault("batch_key", "batch")
-    outcome = _ANALYSES[request.command](adata, request, labels)
+    outcome = _ANALYSES[request.command](adata, request, given)
     with staged_folder(folder, overwrite=overwrite) as staging:
         _write(adata, request, outcome, cautions, staging)
     print(f"Wrote the results to {folder}. The report is {folder / 'report.html'}")
@@ -72,7 +83,8 @@ def _planned_files(request: Request) -> list[str]:
     if request.command == "consensus":
         ranks = request.fit.get("ranks", signature(tl.consensus_rank).parameters["ranks"].default)
         subfolders = [f"k{rank}/" for rank in ranks]
-    names = [place + name for place in ("", *subfolders) for name in RESULT_FILES]
+    files = COMPARISON_FILES if request.command == "compare" else RESULT_FILES
+    names = [place + name for place in ("", *subfolders) for name in files]
     return names + FIGURE_FILES * ("figures" in request.own)
 
 
@@ -84,14 +96,14 @@ def _write(
     if "select_rank" in own:
         write_tables(iter([("ranks", adata.uns["select_rank"]["summary"])]), folder)
     if "figures" in own:
-        write_figures(adata, outcome.key, own.get("gene_symbols"), folder)
+        write_figures(adata, outcome.key, outcome.labels, own.get("gene_symbols"), folder)
     notes = {"command": request.typed}
     if own["input"][0] in datasets.available() and "dataset" in adata.uns:
         notes["citation"] = adata.uns["dataset"]["citation"]
     pl.report(
         adata,
         folder / "report.html",
-        key=outcome.key,
+        key=[*(f"{label}_transfer" for label in outcome.labels), outcome.key],
         gene_symbols=own.get("gene_symbols"),
         annotate=own.get("annotate"),
         title=f"{', '.join(Path(path).resolve().name for path in own['input'])}: {request.command}",
@@ -102,7 +114,7 @@ def _write(
     io.write(adata, folder / "results.h5ad")
     # A model can't repeat these transforms, which depend on the samples at hand, for new ones.
     if outcome.has_model and not is_transformed(request):
-        io.write_model(adata, folder / "model.h5ad", key=outcome.key)
+        io.write_model(adata, folder / "model.h5ad", key=outcome.key, labels=own.get("labels"))
 
 
 def _only(keywords: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -125,7 +137,15 @@ def _choose_genes(adata: AnnData, request: Request) -> dict[str, Any]:
     return keywords
 
 
-def _factorize(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
+def _factorize(adata: AnnData, request: Request, given: Annotations) -> _Outcome:
+    for name in request.own.get("labels", ()):
+        if name not in adata.obs:
+            raise KeyError(f"`--labels` names {name!r}, but the samples have {[*adata.obs]}.")
+        if adata.obs[name].count() < 2 or adata.obs[name].nunique() > _MOST_LABELS:
+            raise ValueError(
+                f"`--labels` takes columns with 1 to {_MOST_LABELS:,} different values, in two "
+                f"cells at least, and {name!r} has {adata.obs[name].nunique():,}."
+            )
     method, keywords = request.command, _choose_genes(adata, request)
     n_comps = request.own.get("n_comps", _N_COMPS)
     if "select_rank" in request.own:
@@ -142,7 +162,7 @@ def _factorize(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
         if n_comps == 1:  # the other rules compare factors
             request.biclusters.setdefault("rule", "threshold")
         tl.biclusters(adata, method, **request.biclusters)
-    return _Outcome(method, fit_tables(adata, method, labels), has_model=True)
+    return _Outcome(method, fit_tables(adata, method, given), has_model=True)
 
 
 def _cluster(adata: AnnData, key: str, request: Request) -> None:
@@ -151,7 +171,7 @@ def _cluster(adata: AnnData, key: str, request: Request) -> None:
     tl.cluster_cells(adata, key, **_only(own, ("resolution", "umap")), random_state=seed)
 
 
-def _survey(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
+def _survey(adata: AnnData, request: Request, given: Annotations) -> _Outcome:
     tl.consensus_rank(adata, **_choose_genes(adata, request))
     summary, suggested = (adata.uns["consensus_rank"].get(x) for x in ("summary", "suggested_rank"))
     print(summary[["cophenetic", "dispersion", "silhouette"]].reset_index().to_string(index=False))
@@ -161,31 +181,53 @@ def _survey(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
     }
     for key in keys.values():
         tl.biclusters(adata, key, **request.biclusters)
-    return _Outcome("consensus_rank", survey_tables(adata, keys, labels))
+    return _Outcome("consensus_rank", survey_tables(adata, keys, given))
 
 
-def _project(adata: AnnData, request: Request, labels: Labels) -> _Outcome:
-    keywords = dict(request.fit)
-    model = io.read_model(keywords.pop("reference").expanduser())
+def _open_reference(request: Request) -> str | None:
+    """Put the model and the choices that follow from it in the request. Return its layer."""
+    own, keywords = request.own, request.fit
+    model = keywords["reference"] = io.read_model(keywords["reference"])
     fits = [
         key
         for key, entry in model.uns.items()
         if isinstance(entry, Mapping) and entry.get("method") in ("nbmf", "nmf", "nsnmf")
     ]
-    key = keywords.pop("key", fits[0] if len(fits) == 1 else None)
-    if key not in fits:
+    if keywords.setdefault("key", fits[0] if len(fits) == 1 else None) not in fits:
         raise ValueError(f"The reference holds the fits {fits}. Name one with `--key`.")
-    layer = model.uns[key]["params"].get("layer")
-    transformed_x = "layer" not in keywords and is_transformed(request)
-    if transformed_x and layer is not None and layer in adata.layers:
-        raise ValueError(
-            f"The model was fitted on the layer {layer!r}, which the input has too. Pass "
-            f"`--layer {layer}`, so that it is the one transformed."
+    entry = model.uns[keywords["key"]]
+    is_nbmf = entry["method"] == "nbmf"
+    saved = [each["column"] for each in entry.get("atlas", {}).get("labels", {}).values()]
+    held = [*model.obs] if is_nbmf and model.n_obs else saved
+    if unknown := [name for name in own.setdefault("labels", saved) if name not in held]:
+        raise KeyError(
+            f"`--labels` names {unknown}, but the reference has {held or 'none'}. Save labels with "
+            "`scnbmf nbmf --labels`."
         )
-    tl.project(adata, model, key=key, **keywords)
-    if model.uns[key]["method"] == "nbmf":
+    if len(own["input"]) > 1 and "adapt" not in keywords and (is_nbmf or "batch_baseline" in entry):
+        keywords.setdefault("batch_key", "batch")
+    if is_transformed(request):
+        keywords["use_raw"] = False  # so that the matrix that is read is the transformed one
+    return entry["params"].get("layer")
+
+
+def _project(adata: AnnData, request: Request, given: Annotations) -> _Outcome:
+    key, labels = request.fit["key"], list(dict.fromkeys(request.own["labels"]))
+    tl.project(adata, **request.fit)
+    # Cells can't be told to lie in a fit from the first release, so they are projected again.
+    has_id = adata.uns[key].get("fit_id")
+    keywords = _only(request.fit, ("reference", "key")) if has_id else request.fit
+    for label in labels:
+        tl.transfer_labels(adata, label_key=label, **keywords)
+    if adata.uns[key]["method"] == "nbmf":
         _cluster(adata, key, request)
-    return _Outcome(key, fit_tables(adata, key, labels))
+    return _Outcome(key, fit_tables(adata, key, given, labels), labels=labels)
+
+
+def _compare(adata: AnnData, request: Request, given: Annotations) -> _Outcome:
+    tl.differential_expression(adata, **request.fit)
+    key = "differential_expression"
+    return _Outcome(key, comparison_tables(adata, key, given))
 
 
 def _fetch(request: Request, _: Sequence[str]) -> None:
@@ -218,5 +260,6 @@ def _demo(request: Request, _: Sequence[str]) -> None:
 _ANALYSES = dict.fromkeys(("nbmf", "nmf", "nsnmf"), _factorize) | {
     "consensus": _survey,
     "project": _project,
+    "compare": _compare,
 }
 COMMANDS = dict.fromkeys(_ANALYSES, _analyse) | {"fetch": _fetch, "demo": _demo}

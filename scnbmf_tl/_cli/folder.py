@@ -15,6 +15,10 @@ _TABLES = (
     *("consensus", "ranks", "programmes", "gene_annotations"),
 )
 RESULT_FILES = ("results.h5ad", "model.h5ad", "report.html", *(f"{name}.csv" for name in _TABLES))
+COMPARISON_FILES = (
+    *("results.h5ad", "report.html"),
+    *("differential_expression.csv", "comparisons.csv", "pseudobulks.csv"),
+)
 
 
 def check_folder(

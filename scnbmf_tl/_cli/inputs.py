@@ -15,8 +15,8 @@ from .. import datasets, io, pp
 from .parser import Request
 
 
-def read_input(request: Request) -> AnnData:
-    """Read INPUT and transform it as asked."""
+def read_input(request: Request, fitted_layer: str | None) -> AnnData:
+    """Read INPUT and transform it as asked. A model's `fitted_layer` is the default one."""
     own, layer = request.own, request.fit.get("layer")
     if "base" in own and own.get("make_nonnegative") != "exponential":
         raise ValueError("`--base` belongs to `--make-nonnegative exponential`. Leave it out.")
@@ -27,6 +27,8 @@ def read_input(request: Request) -> AnnData:
         # Not `raw.to_adata()`, which copies the matrix and so can't leave it in its file.
         raw, cells = adata.raw, {name: getattr(adata, name) for name in ("obsm", "obsp", "uns")}
         adata = AnnData(raw.X, adata.obs, raw.var, varm=dict(raw.varm), **cells)
+    if layer is None and fitted_layer and fitted_layer in adata.layers:
+        layer = request.fit["layer"] = fitted_layer
     if isinstance(adata.X if layer is None else adata.layers.get(layer), CSCDataset):
         adata = adata.to_memory()  # stored gene by gene, it can't be read in blocks of cells
     _make_names_unique(adata)

@@ -140,11 +140,15 @@ BICLUSTERS = (
     option("sample_threshold", "in place of the rule, a share of the largest usage", float),
 )
 
-_COMMON = (
+SAVED_LABELS = option("labels", "columns, such as cell types, to save for `project`", list)
+LABELS = option("labels", "the reference's columns to transfer (default: all saved)", list)
+
+_READ = (
     option("layer", "the layer of an .h5ad or .zarr to read in place of X"),
-    option("device", "cpu, gpu, gpu:1 or tpu (default: the best at hand)"),
     option("progress", "show progress (default: for long fits)", BooleanOptionalAction),
 )
+_COMMON = (option("device", "cpu, gpu, gpu:1 or tpu (default: the best at hand)"), *_READ)
+_BATCH_KEY = option("batch_key", "one or several columns with each cell's batch", list)
 _FIT = (
     option("max_iter", "the most steps of a run", int),
     option("tol", "stop when the loss changes by less than this share", float),
@@ -160,6 +164,7 @@ _THETA = option("theta", "nsNMF's smoothing, from 0 to 1 (default: 0.5)", float)
 _SOLVER = option("solver", "mu is the published update (default: auto)", ("auto", "mu"))
 _KL = option("loss", "(default: kl)", ("kl", "frobenius"))
 _RUNS = (
+    _BATCH_KEY,
     option("n_runs", "restarts (default: 1)", int),
     option("init", "the first run's start (default: nndsvd)", ("nndsvd", "random")),
     _SOLVER,
@@ -167,7 +172,12 @@ _RUNS = (
 )
 
 NBMF = (
-    option("batch_key", "the column with each cell's batch"),
+    _BATCH_KEY,
+    option(
+        "batch_correction",
+        "shared keeps a cell type's own response to a batch (default: full)",
+        ("full", "shared"),
+    ),
     option("covariate_keys", "more columns of the cells to allow for", list),
     option("gene_covariate_keys", "columns of the genes, such as length", list),
     option("zero_inflated", "fit a dropout rate too", True),
@@ -206,6 +216,20 @@ CONSENSUS = (
 PROJECT = (
     option("reference", "the model.h5ad of an earlier fit", Path, "-r", required=True),
     option("key", "which of its fits, if it has several"),
+    _BATCH_KEY,
+    option("adapt", "place each cell as it is, with no batch correction", False),
     *_COUNTS,
     *_COMMON,
+)
+COMPARE = (
+    option("condition_key", "the column to test, such as a treatment or a dose", required=True),
+    option("reference", "the condition that the others are compared with; none for a slope"),
+    option("sample_key", "the column with each cell's donor or animal; none for bulk samples"),
+    option("groupby", "a column, such as cell types, whose groups are each tested"),
+    option("covariate_keys", "more columns of the samples to allow for", list),
+    option("min_cells", "the fewest cells of a sample in a group (default: 10)", int),
+    option("min_count", "the count that a gene must reach to be tested (default: 10)", float),
+    option("mask_var", "report only the genes marked in this column"),
+    *_COUNTS,
+    *_READ,
 )

@@ -61,6 +61,7 @@ _COMMANDS: Mapping[str, tuple[str, Sequence[_Group]]] = {
             _Group("fit", "fit", options.NBMF),
             _GENES._replace(title="genes (default: highly_variable, or the 2000 most deviant)"),
             _CLUSTERS,
+            _Group("model", "own", [options.SAVED_LABELS]),
             reading=_COUNT_INPUT,
         ),
     ),
@@ -87,8 +88,16 @@ _COMMANDS: Mapping[str, tuple[str, Sequence[_Group]]] = {
         _analysis(_Group("fit", "fit", options.CONSENSUS), _GENES, _BICLUSTERS),
     ),
     "project": (
-        "place new cells in a saved model",
-        _analysis(_Group("model", "fit", options.PROJECT), _CLUSTERS),
+        "place new cells in a saved model, and label them",
+        _analysis(
+            _Group("model", "fit", options.PROJECT),
+            _Group("labels", "own", [options.LABELS]),
+            _CLUSTERS,
+        ),
+    ),
+    "compare": (
+        "find the genes that differ between conditions, from raw counts",
+        _analysis(_Group("test", "fit", options.COMPARE), reading=_COUNT_INPUT),
     ),
     "fetch": (
         "download a published data set, or list them",

@@ -1,6 +1,6 @@
 """Results as tables for a spreadsheet, by file name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -16,7 +16,7 @@ _N_TOP_GENES = 50
 _MOST_CONSENSUS_SAMPLES = 1000
 
 
-class Labels(NamedTuple):
+class Annotations(NamedTuple):
     """What the input says of its samples and genes, before any fit adds to it."""
 
     samples: pd.DataFrame
@@ -24,7 +24,7 @@ class Labels(NamedTuple):
     gene_symbols: str | None
 
 
-def labels_of(adata: AnnData, gene_symbols: str | None) -> Labels:
+def annotations_of(adata: AnnData, gene_symbols: str | None) -> Annotations:
     """Take the annotations that go into the tables."""
     if gene_symbols is None and "feature_name" in adata.var:  # as in `get.top_genes`
         gene_symbols = "feature_name"
@@ -37,13 +37,13 @@ def labels_of(adata: AnnData, gene_symbols: str | None) -> Labels:
         symbols = adata.var[gene_symbols].astype("string").fillna("")
         names = pd.Index([symbol or name for name, symbol in symbols.items()])
         genes = _beside(pd.DataFrame({"id": genes.index}, names), genes)
-    return Labels(adata.obs.copy(), genes, gene_symbols)
+    return Annotations(adata.obs.copy(), genes, gene_symbols)
 
 
-def fit_tables(adata: AnnData, key: str, labels: Labels) -> Tables:
-    """Yield the tables of one fit or projection."""
+def fit_tables(adata: AnnData, key: str, given: Annotations, labels: Sequence[str] = ()) -> Tables:
+    """Yield the tables of one fit, or of a projection with these transferred `labels`."""
     entry, genes = adata.uns[key], adata.var[f"{key}_used"].to_numpy(dtype=bool)
-    about_genes = labels.genes[genes].rename_axis("gene")
+    about_genes = given.genes[genes].rename_axis("gene")
     samples, names = adata.obs_names.rename("sample"), about_genes.index
     factors, loadings = (
         adata.obsm[f"X_{key}" if key == entry["method"] else key],
@@ -52,18 +52,20 @@ def fit_tables(adata: AnnData, key: str, labels: Labels) -> Tables:
     yield "factors", _by_factor(factors, samples)
     yield "loadings", _by_factor(loadings, names)
     columns = {f"{key}_{name}": name for name in ("cluster", "misfit")}
-    yield "clusters", _annotated(adata.obs.filter(list(columns)).rename(columns=columns), labels)
+    transferred = [f"{label}_{name}" for label in labels for name in ("predicted", "confidence")]
+    of_samples = adata.obs.filter([*transferred, *columns]).rename(columns=columns)
+    yield "clusters", _annotated(of_samples, given)
     if len(about_genes.columns):
         yield "gene_annotations", about_genes
     top = get.top_genes(
-        adata, key, n_genes=_N_TOP_GENES, gene_symbols=labels.gene_symbols
+        adata, key, n_genes=_N_TOP_GENES, gene_symbols=given.gene_symbols
     ).to_numpy()
     yield "top_genes", _by_factor(top, pd.RangeIndex(1, len(top) + 1, name="place"))
     if f"{key}_cluster" in adata.var:
         of_genes = pd.DataFrame({"cluster": adata.var[f"{key}_cluster"].array[genes]}, names)
         yield "gene_clusters", _beside(of_genes, about_genes)
     if "biclusters" in entry:
-        members = get.biclusters(adata, key, gene_symbols=labels.gene_symbols)
+        members = get.biclusters(adata, key, gene_symbols=given.gene_symbols)
         yield "biclusters", members.set_index("factor")
     if "factor_stability" in entry and not entry.get("projected"):
         measures = {name: entry[f"factor_{name}"] for name in ("stability", "share")}
@@ -80,7 +82,7 @@ def fit_tables(adata: AnnData, key: str, labels: Labels) -> Tables:
             yield f"run{run}/clusters", clusters.where(usages.sum(axis=1) > 0).to_frame()
 
 
-def survey_tables(adata: AnnData, keys: dict[int, str], labels: Labels) -> Tables:
+def survey_tables(adata: AnnData, keys: dict[int, str], given: Annotations) -> Tables:
     """Yield the tables of a consensus survey, whose ranks have these keys."""
     yield "ranks", adata.uns["consensus_rank"]["summary"]
     columns = {
@@ -89,16 +91,24 @@ def survey_tables(adata: AnnData, keys: dict[int, str], labels: Labels) -> Table
         for suffix in ("", "_confidence")
     }
     clusters = pd.DataFrame(columns).rename_axis("sample")
-    yield "clusters", _annotated(clusters, labels)
+    yield "clusters", _annotated(clusters, given)
     for rank, key in keys.items():
-        tables = dict(fit_tables(adata, key, labels))
-        # The consensus, as in the report, and not the labels of the best run alone.
+        tables = dict(fit_tables(adata, key, given))
+        # The consensus, as in the report, and not the clusters of the best run alone.
         of_rank = clusters[[f"k{rank}", f"k{rank}_confidence"]]
-        tables["clusters"] = _annotated(of_rank.set_axis(["cluster", "confidence"], axis=1), labels)
+        tables["clusters"] = _annotated(of_rank.set_axis(["cluster", "confidence"], axis=1), given)
         if adata.n_obs <= _MOST_CONSENSUS_SAMPLES:
             matrix = get.consensus_matrix(adata, rank, ordered=True)
             tables["consensus"] = matrix.rename_axis(index="sample")
         yield from ((f"k{rank}/{name}", table) for name, table in tables.items())
+
+
+def comparison_tables(adata: AnnData, key: str, given: Annotations) -> Tables:
+    """Yield the tables of a test between conditions."""
+    genes = get.differential_expression(adata, key=key, gene_symbols=given.gene_symbols)
+    yield "differential_expression", genes.set_index("gene")
+    yield "comparisons", adata.uns[key]["comparisons"].set_index("group")
+    yield "pseudobulks", adata.uns[key]["samples"].set_index("group")
 
 
 def write_tables(tables: Tables, folder: Path) -> None:
@@ -112,8 +122,8 @@ def write_tables(tables: Tables, folder: Path) -> None:
         safe.to_csv(path, encoding="utf-8-sig", float_format="%.7g")
 
 
-def _annotated(of_samples: pd.DataFrame, labels: Labels) -> pd.DataFrame:
-    return _beside(of_samples, labels.samples).rename_axis("sample")
+def _annotated(of_samples: pd.DataFrame, given: Annotations) -> pd.DataFrame:
+    return _beside(of_samples, given.samples).rename_axis("sample")
 
 
 def _beside(results: pd.DataFrame, annotations: pd.DataFrame) -> pd.DataFrame:

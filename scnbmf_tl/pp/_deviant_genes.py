@@ -1,11 +1,13 @@
 """Gene selection on raw counts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from anndata import AnnData
 
 from .._adata.arguments import check_integer
 from .._adata.counts import scan_counts
-from .._adata.design import read_groups
+from .._adata.design import as_names, read_groups
 from .._adata.results import Result, check_free, name_slots, write_results
 from .._adata.stream import choose_genes, open_source
 from .._core.blocks import as_sparse
@@ -18,7 +20,7 @@ def deviant_genes(
     *,
     layer: str | None = None,
     use_raw: bool = False,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
     subset: bool = False,
     check_values: bool = True,
     copy: bool = False,
@@ -40,7 +42,8 @@ def deviant_genes(
         Read `adata.raw` instead. Its genes are matched to adata's by name, and any others count
         only towards library sizes.
     batch_key
-        A column of `obs`. Each batch gets its own shares, so differences between them don't count.
+        One or several columns of `obs`. Each batch gets its own shares, so differences between
+        batches don't count.
     subset
         Drop the other genes. Later calls then take library sizes from the selected genes alone,
         unless they are given a `size_factor_key`.
@@ -68,7 +71,7 @@ def deviant_genes(
     check_free(adata, slots)
     if subset and adata.isbacked:
         raise ValueError("Genes can't be dropped from a backed AnnData. Pass `subset=False`.")
-    batches = np.zeros(adata.n_obs, int) if batch_key is None else read_groups(adata, batch_key)
+    batches = read_groups(adata, *as_names("batch_key", batch_key))
     found = scan_counts(
         adata, source, everything, np.zeros(adata.n_obs, bool), check_values=check_values
     )

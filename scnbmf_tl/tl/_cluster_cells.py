@@ -35,7 +35,7 @@ def cluster_cells(
     resolution
         Higher values give more clusters.
     umap
-        Whether to make the map.
+        Whether to make the map. Cells that `tl.project` placed on the reference's keep that one.
     random_state
         The seed.
     copy
@@ -50,6 +50,8 @@ def cluster_cells(
     seed = check_integer("random_state", random_state, least=0)
     fit = read_fit(adata, key, ("nbmf",))
     used = np.asarray(adata.obs[fit.slots.column("used")], dtype=bool)
+    column, embedding = fit.slots.column("cluster"), f"X_{key}_umap"
+    umap = umap and embedding not in fit.uns["slots"]["obsm"]
     points = np.ascontiguousarray(fit.factors[used], dtype=np.float32)
     clusters, places = np.zeros(len(points), dtype=int), None
     if len(points) > 2 and points.any():
@@ -59,7 +61,6 @@ def cluster_cells(
             places = graph.umap(points, neighbors, seed)
 
     target = adata.copy() if copy else adata
-    column, embedding = fit.slots.column("cluster"), f"X_{key}_umap"
     labels = pd.Index([str(number) for number in range(clusters.max(initial=0) + 1)])
     target.obs[column] = pd.Categorical.from_codes(spread(clusters, used, -1), labels)
     if places is not None:

@@ -63,7 +63,7 @@ def select_rank(
     use_raw: bool = False,
     mask_var: MaskVar = Default.HIGHLY_VARIABLE,
     size_factor_key: str | None = None,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
     covariate_keys: str | Sequence[str] | None = None,
     check_values: bool = True,
     loss: Loss | None = None,

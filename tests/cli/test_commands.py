@@ -6,11 +6,12 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from experiments import OPTIONS, RESPONDERS, experiment
 from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 import scnbmf_tl as snb
-from scnbmf_tl._cli import commands
+from scnbmf_tl._cli import commands, figures
 
 
 def read(name):
@@ -72,7 +73,8 @@ def test_nbmf_clusters_cells_and_saves_a_model(succeeds, counts, fitted):
     assert adjusted_rand_score(counts.obs["cell_type"], read("clusters")["cluster"]) > 0.9
     assert np.isfinite(ad.read_h5ad("out/results.h5ad").obsm["X_nbmf_umap"]).all()
 
-    counts[:, ::-1].to_df().T.to_csv("new.csv")
+    counts = counts[:, ::-1].copy()
+    counts.to_df().T.to_csv("new.csv")
     succeeds("project", "new.csv", "-r", "out/model.h5ad", "-o", "out/new", "--no-umap")
     snb.tl.project(counts, fitted)
     assert_allclose(read("new/factors"), counts.obsm["X_nbmf"], atol=1e-2)
@@ -93,14 +95,83 @@ def test_nbmf_says_that_it_chose_genes_and_saves_progress(succeeds, refuses, cou
 
 
 def test_batch_options_reach_the_fit(succeeds):
-    snb.datasets.simulate(300, 200, n_batches=2).write_h5ad("in.h5ad")
-    options = shlex.split("-k 4 --batch-key batch --n-top-genes 150 --zero-inflated --no-umap")
-    succeeds("nbmf", "in.h5ad", "-o", "out", *options)
+    adata = snb.datasets.simulate(300, 200, n_batches=2)
+    adata.obs["day"] = np.tile(["a", "b"], 150)
+    adata.write_h5ad("in.h5ad")
+    words = shlex.split("in.h5ad --batch-key batch day --n-top-genes 150")
+    succeeds("nmf", *words, "--select-rank", 4, "-o", "nmf")
+    assert len(ad.read_h5ad("nmf/results.h5ad").uns["nmf"]["batch_active"]) == 4
+    options = shlex.split("-k 4 --batch-correction shared --zero-inflated --no-umap")
+    succeeds("nbmf", *words, "-o", "out", *options)
     adata = ad.read_h5ad("out/results.h5ad")
-    assert adata.uns["deviant_genes"]["params"]["batch_key"] == "batch"
+    assert list(adata.uns["deviant_genes"]["params"]["batch_key"]) == ["batch", "day"]
+    assert adata.uns["nbmf"]["params"]["batch_correction"] == "shared"
     assert adata.uns["nbmf"]["params"]["zero_inflated"]
-    assert set(adata.uns["nbmf"]["terms"]["column"]) == {"batch"}
+    assert set(adata.uns["nbmf"]["terms"]["column"]) == {"batch", "day"}
     assert len(read("loadings")) == 150
+
+
+def test_new_samples_get_the_labels_and_the_map_of_a_model(succeeds, refuses):
+    adata = snb.datasets.simulate(600, 200, n_batches=3)
+    adata.obs["blank"] = np.nan
+    parts = {name: adata[adata.obs["batch"].cat.codes == n].copy() for n, name in enumerate("rab")}
+    for name, part in parts.items():
+        part.write_h5ad(f"{name}.h5ad")
+    fit = shlex.split("nbmf r.h5ad -o fit -k 4 --labels cell_type")
+    assert "names 'kind'" in refuses(*fit, "kind")
+    assert "'blank' has 0" in refuses(*fit, "blank")
+    succeeds(*fit)
+    project = shlex.split("project a.h5ad b.h5ad -r fit/model.h5ad -o out")
+    assert "the reference has ['cell_type']" in refuses(*project, "--labels", "kind")
+    succeeds(*project, "--figures")
+    cells, placed = read("clusters"), ad.read_h5ad("out/results.h5ad")
+    assert (cells["cell_type_predicted"].astype(str) == cells["cell_type"].astype(str)).mean() > 0.9
+    query = snb.io.read(["a.h5ad", "b.h5ad"])
+    snb.tl.transfer_labels(query, "fit/model.h5ad", "cell_type", batch_key="batch")
+    assert_allclose(cells["cell_type_confidence"], query.obs["cell_type_confidence"], atol=1e-4)
+    assert_allclose(placed.obsm["X_nbmf_umap"], query.obsm["X_nbmf_umap"], atol=1e-4)
+    assert "given a label from the reference" in Path("out/report.html").read_text(encoding="utf-8")
+
+    project[4] = "fit/results.h5ad"
+    succeeds(*project, "--overwrite", "--no-adapt", "--labels", "cell_type")
+    snb.tl.project(query, "fit/model.h5ad", adapt=False)
+    assert_allclose(read("factors"), query.obsm["X_nbmf"], atol=1e-4)
+    assert "cell_type_predicted" in read("clusters")
+
+
+def test_conditions_are_compared_in_each_cell_type(succeeds, refuses, monkeypatch):
+    monkeypatch.setattr(figures, "_VOLCANOES_PER_FIGURE", 1)
+    adata = experiment()
+    adata.write_h5ad("in.h5ad")
+    words = shlex.split("compare in.h5ad -o out --condition-key condition --groupby type")
+    assert "`--reference` must name the level of the column 'condition'" in refuses(
+        *words, "--sample-key", "donor"
+    )
+    succeeds(*words, "--sample-key", "donor", "--reference", "control", "--figures")
+    snb.tl.differential_expression(adata, "condition", **OPTIONS)
+    expected, genes = snb.get.differential_expression(adata), read("differential_expression")
+    assert list(genes.index) == list(expected["gene"])
+    assert_allclose(genes["p_adjusted"], expected["p_adjusted"], rtol=1e-5)
+    assert set(genes.query("group == 'A'").index[:20]) == set(RESPONDERS)
+    assert list(read("comparisons").index) == ["A", "B"]
+    assert read("pseudobulks")["n_cells"].sum() == adata.n_obs
+    assert {path.stem for path in Path("out/figures").iterdir()} == {"volcano", "volcano2"}
+
+
+def test_bulk_samples_are_compared_by_a_sheet_in_the_output_folder(succeeds):
+    adata = experiment()
+    cells = adata[adata.obs["type"] == "A"]
+    names = cells.obs["donor"] + "_" + cells.obs["condition"]
+    sums = cells.to_df().groupby(names).sum()
+    sums.T.to_csv("counts.csv")
+    Path("out").mkdir()
+    rows = [f"{name};{name[0]};{5 * name.endswith('treated')}" for name in sums.index[::-1]]
+    Path("out/samples.csv").write_text("\n".join(["name;donor;dose", *rows]))
+    options = "--samples out/samples.csv --condition-key dose --reference 0 --covariate-keys donor"
+    succeeds("compare", "counts.csv", "-o", "out", *options.split())
+    top = read("differential_expression").head(20)
+    assert set(top.index) == set(RESPONDERS)
+    assert 1.6 < top["log2_fold_change"].median() < 2.2
 
 
 def test_projection_onto_nmf(succeeds, refuses, table):
@@ -111,15 +182,18 @@ def test_projection_onto_nmf(succeeds, refuses, table):
     assert "would replace out/model.h5ad" in refuses(*over_itself)
 
 
-def test_projection_never_transforms_one_matrix_and_reads_another(succeeds, refuses, counts):
+def test_projection_never_transforms_one_matrix_and_reads_another(succeeds, counts):
     counts.layers["own"] = counts.X.copy()
     counts.write_h5ad("data.h5ad")
     succeeds("nmf", "data.h5ad", "--layer", "own", "-o", "out", "-k", 3)
     project = shlex.split(
         "project data.h5ad -r out/model.h5ad -o new --make-nonnegative subtract_min"
     )
-    assert "--layer own" in refuses(*project)
-    succeeds(*project, "--layer", "own")
+    counts.layers["own"], counts.X = counts.X.toarray() - 5, counts.X[::-1]
+    counts.write_h5ad("data.h5ad")
+    succeeds(*project)
+    placed = pd.read_csv("new/factors.csv", index_col=0)
+    assert_allclose(placed, read("factors"), atol=0.03 * read("factors").max().max())
 
 
 def test_names_are_never_formulas(succeeds, table):

@@ -24,12 +24,13 @@ PYTHON_ONLY = {"copy", "key_added", "optimizer"}
         (options.NSNMF, snb.tl.nsnmf),
         (options.CONSENSUS, snb.tl.consensus_rank),
         (options.PROJECT, snb.tl.project),
+        (options.COMPARE, snb.tl.differential_expression),
         (options.TABLE, snb.io.read_table),
     ],
 )
 def test_options_mirror_the_python_call(group, call):
     parameters = inspect.signature(call).parameters
-    names = {option.name for option in group} - {"keep_totals"}
+    names = {option.name for option in group} - {"keep_totals", "mask_var"}
     assert names == parameters.keys() - SET_ANOTHER_WAY - PYTHON_ONLY
     for option in group:
         stated = re.search(r"\(default: (\w+)\)", option.settings["help"])
@@ -52,7 +53,7 @@ def test_every_normalization_is_offered():
 
 
 @pytest.mark.parametrize(
-    "command", ["nbmf", "nmf", "nsnmf", "consensus", "project", "fetch", "demo"]
+    "command", ["nbmf", "nmf", "nsnmf", "consensus", "project", "compare", "fetch", "demo"]
 )
 def test_help_imports_nothing_heavy(command):
     script = f"from scnbmf_tl._cli import main; main([{command!r}, '--help'])"

@@ -492,6 +492,7 @@ def test_transferred_labels_show_their_confidence_and_the_unknown(show, fitted):
     fitted.obs = fitted.obs.assign(**columns)
     fitted.obsm["X_nbmf_umap"] = fitted.obsm["true_factors"][:, :2]
     fitted.uns["nbmf"]["projected"] = True
+    fitted.uns["nbmf"]["slots"]["obsm"].append("X_nbmf_umap")
     fitted.uns["kind_transfer"] = {
         "method": "transfer_labels",
         "format_version": 1,

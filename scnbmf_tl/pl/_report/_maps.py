@@ -33,7 +33,7 @@ def find_maps(adata: AnnData) -> dict[str, np.ndarray]:
         stem = slot.removeprefix("X_")
         name = _NAMES.get(stem, stem.replace("_", " ").replace("umap", "UMAP"))
         if slot in own:
-            is_projected = adata.uns[own[slot]].get("projected")
+            is_projected = slot in adata.uns[own[slot]]["slots"]["obsm"]
             name = "The reference's UMAP" if is_projected else "UMAP of the factors"
         maps[f"{name} ({stem})" if name in maps else name] = np.asarray(adata.obsm[slot], float)
     return maps
