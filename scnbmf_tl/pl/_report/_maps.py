@@ -18,15 +18,15 @@ def find_maps(adata: AnnData) -> dict[str, np.ndarray]:
     """Return the two-column embeddings of `obsm` by their plain names, a fit's own UMAP first."""
     keys = stored_keys(adata, FIT_METHODS)
     factors = {str(name) for key in keys for name in adata.uns[key]["slots"]["obsm"]}
+    own = {f"X_{key}_umap": key for key in keys}
     slots = [
         slot
         for slot, points in adata.obsm.items()
         if isinstance(points, np.ndarray)
         and points.shape[1:] == (2,)
         and (slot.startswith("X_") or slot == "spatial")
-        and slot not in factors
+        and (slot in own or slot not in factors)
     ]
-    own = {f"X_{key}_umap": key for key in keys}
     slots.sort(key=lambda slot: (slot not in own, "umap" not in slot))
     maps = {}
     for slot in slots[:_MOST_MAPS]:
