@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from . import program_cache
+
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     # The default level compiles more slowly, into no faster code. The default width skips AVX-512.
     "cpu": {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512},
@@ -47,11 +49,19 @@ def _compile(
     structure: Any,
     kinds: tuple[tuple[Any, ...], ...],
 ) -> Callable[..., Any]:
-    leaves = [jax.ShapeDtypeStruct(shape, dtype, sharding=where) for shape, dtype, where in kinds]
-    device = next(device for _, _, where in kinds if where for device in where.device_set)
+    device, *others = next(where.device_set for _, _, where in kinds if where)
+    description = repr((function.__module__, function.__name__, static, structure, kinds, device))
+    # A user's optimiser is known only by its address, which means nothing in another session.
+    is_kept = device.platform == "cpu" and not others and " at 0x" not in repr(static)
+    path = program_cache.locate(description) if is_kept else None
     with jax.enable_x64(False):
+        if path and (executable := program_cache.load(path, device)):
+            return executable
+        leaves = [jax.ShapeDtypeStruct(shape, dtype, sharding=where) for shape, dtype, where in kinds]
         # An input that is never read must still say which devices the program is for.
         jitted = jax.jit(partial(function, *static), keep_unused=True)
-        return jitted.lower(*structure.unflatten(leaves)).compile(
-            COMPILER_OPTIONS.get(device.platform)
-        )
+        lowered = jitted.lower(*structure.unflatten(leaves))
+        executable = lowered.compile(COMPILER_OPTIONS.get(device.platform))
+    if path:
+        program_cache.save(path, executable)
+    return executable

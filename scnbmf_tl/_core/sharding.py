@@ -34,23 +34,27 @@ def resolve_mesh(device: Devices) -> Mesh:
 
 def shard(mesh: Mesh, arrays: Any) -> Any:
     """Split host arrays among the devices, along their first axis, which must be the cells'."""
-    return _put(NamedSharding(mesh, PartitionSpec(_AXIS)), arrays)
+    return _put(mesh, PartitionSpec(_AXIS), arrays)
 
 
 def replicate(mesh: Mesh, arrays: Any) -> Any:
     """Give every device the whole of each host array."""
-    return _put(NamedSharding(mesh, PartitionSpec()), arrays)
+    return _put(mesh, PartitionSpec(), arrays)
 
 
-def _put(sharding: NamedSharding, arrays: Any) -> Any:
+def _put(mesh: Mesh, split: PartitionSpec, arrays: Any) -> Any:
     """Copy arrays to the devices, with all floats as float32. Each host takes its own parts."""
 
-    def put(value: Any) -> jax.Array:
+    def narrow(value: Any) -> np.ndarray:
         array = np.asarray(value)
-        array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
-        return jax.make_array_from_process_local_data(sharding, array, array.shape)
+        return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
 
-    return jax.tree.map(put, arrays)
+    def put(array: np.ndarray) -> jax.Array:
+        return jax.make_array_from_process_local_data(NamedSharding(mesh, split), array, array.shape)
+
+    arrays = jax.tree.map(narrow, arrays)
+    # One device has one layout, so its programs are never compiled again for another.
+    return jax.device_put(arrays, mesh.devices[0]) if mesh.size == 1 else jax.tree.map(put, arrays)
 
 
 def fetch(arrays: Any) -> Any:

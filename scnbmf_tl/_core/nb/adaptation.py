@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from scipy import sparse
 
 from ..blocks import row_slices
+from ..neighbours import find_neighbours
 from ..threads import single_threaded_blas
 from .embedding.clusters import indicators
 from .embedding.evidence import judge
@@ -29,6 +30,8 @@ SAMPLE_CELLS = 3000
 _LEAST_CELLS = 20
 # Residuals count as evidence only beyond this many standard deviations of their χ².
 _CHANCE = 6.0
+# Of two shifts that match equally well, as they may for a sorted query, the smaller is taken.
+_SHIFT_PENALTY = 0.05
 
 
 class Adaptation(NamedTuple):
@@ -85,9 +88,13 @@ def adapt(
             factors -= known_correction(factors, known_batches[design.batches])
         return factors
 
-    def match(free: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, Matching]:
+    def match(free: np.ndarray, effects: np.ndarray, starts: list[bool]) -> tuple[np.ndarray, Matching]:
         points, known = np.vstack([corrected(free), anchors]), np.pad(effects, [(0, 1), (0, 0)])
-        return points, match_batches(points, batches, model, known_effects=known)
+        found = [
+            match_batches(points, batches, model, known_effects=known, from_means=from_means)
+            for from_means in starts
+        ]
+        return points, min(found, key=lambda each: _mismatch(each, points, batches))
 
     first = place_cells(counts, design, model, mesh)
     if not np.isfinite(first.misfit).all():
@@ -97,7 +104,9 @@ def adapt(
     effects = residuals.log_ratios()
     unseen = _unseen_separation(residuals, n_reference_cells)
     placed = place_cells(counts, design, with_effects(effects), mesh).free if unseen.any() else free
-    points, matching = match(placed, effects)
+    # The factors can mistake part of a strong effect for another type, so the nearest may be wrong.
+    starts = [False, True] if unseen.any() else [False]
+    points, matching = match(placed, effects, starts)
     verdict = judge(
         matching,
         batches,
@@ -113,7 +122,7 @@ def adapt(
         residuals = _residuals(counts, design, with_effects(effects), placed, is_matched)
         effects = (effects + residuals.log_ratios()) * strengths[:-1, None]
         free = place_cells(counts, design, with_effects(effects), mesh).free
-        points, matching = match(free, effects)
+        points, matching = match(free, effects, [False])
         correction, _ = fit_local_correction(
             points, batches, matching, strengths=strengths, targets=is_reference
         )
@@ -130,6 +139,14 @@ def adapt(
             counts, design, with_effects(effects), free=free, shifted=shifted, anchors=anchors
         ),
     )
+
+
+def _mismatch(matching: Matching, points: np.ndarray, batches: np.ndarray) -> float:
+    """Return how far the shifted query lies from the reference, with a penalty on the shifts."""
+    shifts, is_query = matching.shifts - matching.shifts[-1], batches < batches[-1]
+    shifted = points[is_query] - shifts[batches[is_query]]
+    squares = find_neighbours(points[~is_query], shifted, 1).distances ** 2
+    return squares.mean() + _SHIFT_PENALTY * (shifts[batches[is_query]] ** 2).sum(axis=1).mean()
 
 
 def _residuals(

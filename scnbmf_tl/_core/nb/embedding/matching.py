@@ -59,9 +59,12 @@ class Matching(NamedTuple):
 
 
 def match_batches(
-    factors: np.ndarray, batches: np.ndarray, model: GeneModel, *, known_effects: np.ndarray
+    factors: np.ndarray, batches: np.ndarray, model: GeneModel, *, known_effects: np.ndarray, from_means: bool = False
 ) -> Matching:
-    """Match cells across batches, whose `known_effects` on genes the factors are already rid of."""
+    """Match cells across batches, whose `known_effects` on genes the factors are already rid of.
+
+    With `from_means` the search starts not from zero, but as if all batches had one make-up.
+    """
     n_batches = len(known_effects)
     n_clusters = int(np.clip(len(factors) // _CELLS_PER_CLUSTER, 1, _MOST_CLUSTERS))
     sizes, means = group_means(factors, batches, n_batches)
@@ -74,16 +77,17 @@ def match_batches(
         )
         return clusters, Parts(counts.reshape(shape), centres.reshape(*shape, -1))
 
-    trusted, bridges = np.zeros_like(means), means[:0]
+    start = (means - factors.mean(axis=0)) * from_means
+    trusted, bridges = start, means[:0]
     metric = damping(_DAMPING * scatter(means - factors.mean(axis=0), sizes), biology)
     for clustering in range(_N_CLUSTERINGS):
         clusters, parts = split((centred - trusted[batches]) @ metric)
         within, candidates = scatter(factors - parts.means[clusters, batches]), parts
-        if clustering == 0:
+        if clustering == 0 and not from_means:
             # Damping may have mixed up types. Plain clusters show which are nearest as they lie.
             nearest = _with_nearest(split(centred)[1], model)
             candidates = Parts(*map(np.concatenate, zip(parts, nearest, strict=True)))
-        shifts = _fit_shifts(candidates, np.trace(within))
+        shifts = _fit_shifts(candidates, start, np.trace(within))
         gaps = shifts / np.maximum(1 - sizes / sizes.sum(), 1e-9)[:, None]
         separation = (np.linalg.solve(biology, gaps.T).T * gaps).sum(axis=1)
         trusted = shifts * evidence_of(separation)[:, None]
@@ -131,10 +135,10 @@ def _distances_across_batches(logs: np.ndarray, make_ups: np.ndarray) -> np.ndar
     return np.where(overlaps > _MOST_OVERLAP, np.inf, squared_distances(centred, centred))
 
 
-def _fit_shifts(parts: Parts, cluster_variance: float) -> np.ndarray:
+def _fit_shifts(parts: Parts, start: np.ndarray, cluster_variance: float) -> np.ndarray:
     """Return each batch's shift, shrunk by its standard error."""
     sizes, means = parts
-    shifts, shares = np.zeros(means.shape[1:]), sizes.sum(axis=0) / sizes.sum()
+    shifts, shares = start, sizes.sum(axis=0) / sizes.sum()
     for _ in range(_N_REWEIGHTINGS):
         residuals, comparable = _residuals(parts, shifts)
         weights = comparable / (comparable + _ENOUGH_CELLS)

@@ -8,9 +8,17 @@ import optax
 
 Optimizer: TypeAlias = optax.GradientTransformation
 
+
+class _Adam(optax.GradientTransformation):
+    """The default, with a name under which its compiled programs can be kept on disk."""
+
+    def __repr__(self) -> str:
+        return "ADAM"
+
+
 # The objective changes between rounds, so the moments forget sooner than Adam's usual ones.
 # The large ε keeps a gradient that is only rounding error from being scaled up to a full step.
-ADAM = optax.adam(1.0, b1=0.7, b2=0.9, eps=1e-2)
+ADAM = _Adam(*optax.adam(1.0, b1=0.7, b2=0.9, eps=1e-2))
 
 
 def as_optimizer(optimizer: object) -> Optimizer:
