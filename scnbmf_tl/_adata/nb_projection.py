@@ -1,6 +1,7 @@
 """Placing an AnnData's cells in a negative binomial model."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from anndata import AnnData
@@ -11,11 +12,12 @@ from .._core.blocks import Matrix, as_sparse
 from .._core.checkpoint import Checkpoint
 from .._core.nb.inference.dispersions import saturated_by_cell
 from .._core.nb.inference.projection import MOST_STEPS, Placement, place_cells
+from .._core.nb.inference.screening import Screen
 from .._core.nb.model.parameters import GeneModel
 from .._core.nb.model.predictor import Design
 from .._core.sharding import Mesh, local_mesh
+from .counts import Counts
 from .feedback import warn
-from .nb_inputs import NBInput
 from .placing import place_all
 from .stream import Source, cut
 
@@ -41,7 +43,7 @@ def place_in_nb(
         checkpoint = checkpoints and Checkpoint.of(checkpoints, inputs)
         if checkpoint and (saved := checkpoint.load(Placement._make(Placement._fields))):
             return saved
-        placement = place_cells(counts, own, model, local_mesh(mesh))
+        placement = place_cells(counts, own, model, local_mesh(mesh), judge=with_likelihood)
         if with_likelihood:
             saturated = saturated_by_cell(counts, model.family.dispersions)
             placement = placement._replace(log_likelihood=saturated - placement.deviance / 2)
@@ -65,31 +67,20 @@ def place_in_nb(
     return placement
 
 
+class _Surprise(NamedTuple):
+    scores: np.ndarray
+
+
 def find_outliers(
-    adata: AnnData,
-    source: Source,
-    given: NBInput,
-    model: GeneModel,
-    n_outliers: int,
-    *,
-    mesh: Mesh,
-    progress: bool | None,
-    checkpoints: Path | None,
+    source: Source, counts: Counts, screen: Screen, n_outliers: int
 ) -> tuple[np.ndarray, sparse.csr_array]:
-    """Return the positions and the counts of the cells that a model explains worst."""
-    counts = given.counts
-    misfit = place_in_nb(
-        adata,
-        source,
-        cells=counts.cells,
-        genes=counts.genes,
-        design=given.design,
-        model=model,
-        mesh=mesh,
-        progress=progress,
-        checkpoints=checkpoints,
-    ).misfit
-    worst = np.sort(np.argsort(-misfit, kind="stable")[:n_outliers])
+    """Return the positions and the counts of the cells that most surprise a screen."""
+
+    def score(_: np.ndarray, values: Matrix) -> _Surprise:
+        return _Surprise(screen.surprise(as_sparse(values)))
+
+    scores = place_all(source, counts.cells, counts.genes, score, progress=False).scores
+    worst = np.sort(np.argsort(np.where(counts.cells, -scores, 1), kind="stable")[:n_outliers])
     own = worst[(source.bounds[0] <= worst) & (worst < source.bounds[-1])]
     values = as_sparse(cut(source.read(own), None, counts.genes))
     return worst, sparse.vstack(source.hosts.gather(values), format="csr")

@@ -175,5 +175,7 @@ def _prior_of_format_1(
     """Format 1 kept a diagonal prior in the solver's coordinates, with the map to the factors."""
     n_free = len(stored["precisions"])
     variances, covariance = separate_variances(uncertainty, n_free)
-    prior = CellPrior(np.zeros(n_free), np.diag(stored["precisions"]), covariance)
+    prior = CellPrior(
+        np.zeros(n_free), np.diag(stored["precisions"]), covariance, np.zeros((1, n_free))
+    )
     return variances, prior.in_axes(stored["centre"], stored["basis"])

@@ -57,7 +57,9 @@ def _compile(
     with jax.enable_x64(False):
         if path and (executable := program_cache.load(path, device)):
             return executable
-        leaves = [jax.ShapeDtypeStruct(shape, dtype, sharding=where) for shape, dtype, where in kinds]
+        leaves = [
+            jax.ShapeDtypeStruct(shape, dtype, sharding=where) for shape, dtype, where in kinds
+        ]
         # An input that is never read must still say which devices the program is for.
         jitted = jax.jit(partial(function, *static), keep_unused=True)
         lowered = jitted.lower(*structure.unflatten(leaves))

@@ -74,7 +74,11 @@ def _circumstances() -> str:
     libraries = [version(name) for name in ("jax", "jaxlib", "optax")]
     settings = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "JAX_")))
     # A cluster's nodes share a home folder, but not always their instruction sets.
-    processor = np.show_config(mode="dicts").get("SIMD Extensions"), platform.machine(), _cpu_features()
+    processor = (
+        np.show_config(mode="dicts").get("SIMD Extensions"),
+        platform.machine(),
+        _cpu_features(),
+    )
     return repr((code, libraries, platform.python_version(), settings, processor))
 
 

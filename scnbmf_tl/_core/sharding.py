@@ -50,7 +50,9 @@ def _put(mesh: Mesh, split: PartitionSpec, arrays: Any) -> Any:
         return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
 
     def put(array: np.ndarray) -> jax.Array:
-        return jax.make_array_from_process_local_data(NamedSharding(mesh, split), array, array.shape)
+        return jax.make_array_from_process_local_data(
+            NamedSharding(mesh, split), array, array.shape
+        )
 
     arrays = jax.tree.map(narrow, arrays)
     # One device has one layout, so its programs are never compiled again for another.

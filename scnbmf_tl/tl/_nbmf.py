@@ -220,9 +220,6 @@ def nbmf(
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
-    outliers = partial(
-        find_outliers, adata, source, given, mesh=mesh, progress=progress, checkpoints=folder
-    )
     with progress_bar("nbmf", progress, unit=" steps") as advance:
         fit = fit_nb(
             counts.matrix,
@@ -232,7 +229,7 @@ def nbmf(
             Controls(chosen_optimizer, learning_rate, max_iter, tol, advance, folder),
             seed=random_state,
             mesh=mesh,
-            find_outliers=None if max_cells is None else outliers,
+            find_outliers=None if max_cells is None else partial(find_outliers, source, counts),
         )
     model, correction = fit.embedding.model, fit.embedding.correction
     entry = describe_fit(fit, given, params)

@@ -88,7 +88,9 @@ def adapt(
             factors -= known_correction(factors, known_batches[design.batches])
         return factors
 
-    def match(free: np.ndarray, effects: np.ndarray, starts: list[bool]) -> tuple[np.ndarray, Matching]:
+    def match(
+        free: np.ndarray, effects: np.ndarray, starts: list[bool]
+    ) -> tuple[np.ndarray, Matching]:
         points, known = np.vstack([corrected(free), anchors]), np.pad(effects, [(0, 1), (0, 0)])
         found = [
             match_batches(points, batches, model, known_effects=known, from_means=from_means)
@@ -97,7 +99,7 @@ def adapt(
         return points, min(found, key=lambda each: _mismatch(each, points, batches))
 
     first = place_cells(counts, design, model, mesh)
-    if not np.isfinite(first.misfit).all():
+    if not np.isfinite(first.free).all():
         return None
     free = first.free
     residuals = _residuals(counts, design, model, free, np.ones(n_cells))

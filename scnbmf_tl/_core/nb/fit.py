@@ -21,18 +21,17 @@ from .embedding.embed import Embedding, compare_batches, embed
 from .embedding.evidence import Verdict
 from .inference.batch_effects import estimate_batch_effects
 from .inference.samples import cells_needed, choose_pilot, outliers_wanted
+from .inference.screening import Screen, screen_of
 from .inference.solver import Controls, History
 from .inference.stages import Fitter, Specification
 from .inference.summary import Quality, explain_deviance
-from .model.parameters import GeneModel
 from .model.predictor import Design, Terms
 
 # For a value with its optimiser's state and its copies, and for an entry of the blocks in hand.
 _BYTES_PER_VALUE, _BYTES_PER_ENTRY = 100, 64
 
-# Given a model, returns the positions among all cells of so many that it explains worst, with
-# their counts.
-FindOutliers = Callable[[GeneModel, int], tuple[np.ndarray, sparse.csr_array]]
+# Returns the positions, among all cells, and the counts of so many that most surprise a screen.
+FindOutliers = Callable[[Screen, int], tuple[np.ndarray, sparse.csr_array]]
 
 
 class NBFit(NamedTuple):
@@ -72,9 +71,6 @@ def fit_nb(
     def sample(rows: np.ndarray) -> tuple[sparse.csr_array, Design]:
         return counts if rows.all() else counts[rows], design.of_cells(cells[rows])
 
-    def with_intercepts_for_all(model: GeneModel) -> GeneModel:
-        return model._replace(intercepts=model.intercepts - np.log(mean_size))
-
     n_cells, n_outliers = len(cells), 0
     if find_outliers:
         n_outliers = outliers_wanted(n_cells, int(np.count_nonzero(design.library_sizes)))
@@ -96,7 +92,7 @@ def fit_nb(
     matched = _shares(verdict.is_matched, stage.job.design)
     if find_outliers and n_outliers:
         n_cells = min(cells_needed(stage) + n_outliers, n_cells)
-        outliers, their_counts = find_outliers(with_intercepts_for_all(stage.model), n_outliers)
+        outliers, their_counts = find_outliers(screen_of(stage), n_outliers)
         chosen = np.concatenate([cells[rows], outliers])
         cells, first = np.unique(np.concatenate([cells, outliers]), return_index=True)
         counts, rows = sparse.vstack([counts, their_counts])[first], np.isin(cells, chosen)
@@ -113,8 +109,9 @@ def fit_nb(
         strengths * specification.correct_locally,
         rotate=not specification.penalty.l1,
     )
-    embedding, quality = explain_deviance(stage.job, stage.last.estimate, embedding)
-    embedding = embedding._replace(model=with_intercepts_for_all(embedding.model))
+    embedding, quality = explain_deviance(stage.job, stage.last, embedding)
+    intercepts = embedding.model.intercepts - np.log(mean_size)
+    embedding = embedding._replace(model=embedding.model._replace(intercepts=intercepts))
     trend = stage.last.estimate.trend
     return NBFit(cells[rows], embedding, trend, quality, stage.history, matched, is_linked)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...groups import fill_up, top_up_groups
 from ..model.parameters import GeneModel
 from ..model.predictor import Design
 from .clusters import damping
@@ -12,7 +13,10 @@ from .local import LocalCorrection, fit_local_correction
 from .matching import Matching, match_batches
 from .orientation import fold_change_axes, principal_axes, rounding_axes
 
+# How much the directions of the corrections are shrunk in the end.
 _DAMPING = 3.0
+# The correction is learnt from this many cells, and more if the batches are many.
+_MOST_CELLS, _LEAST_CELLS_PER_BATCH = 8000, 300
 
 
 class Embedding(NamedTuple):
@@ -36,9 +40,14 @@ class Embedding(NamedTuple):
         )
 
 
+def embed_plainly(fit: Embedding) -> Embedding:
+    """Choose the axes with no regard to batches."""
+    return fit.in_axes(*_choose_axes(fit.factors, fit.model.loadings, rotate=True))
+
+
 def compare_batches(fit: Embedding, design: Design) -> tuple[np.ndarray, Verdict]:
     """Return clusters that span the batches, and what to do about each batch."""
-    plain = fit.in_axes(*_choose_axes(fit.factors, fit.model.loadings, rotate=True))
+    plain = embed_plainly(fit)
     matching = _match(plain, design)
     return matching.clusters, judge(matching, design.batches, plain.model)
 
@@ -48,13 +57,15 @@ def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool
 
     Without `rotate` the factors are only centred and scaled.
     """
-    origin, axes = _choose_axes(fit.factors, fit.model.loadings, rotate=rotate or any(strengths))
-    plain = fit.in_axes(origin, axes)
     if not strengths.any():
-        return plain
-    matching = _match(plain, design)
+        return fit.in_axes(*_choose_axes(fit.factors, fit.model.loadings, rotate=rotate))
+    origin, axes = _choose_axes(fit.factors, fit.model.loadings, rotate=True)
+    plain, cells = fit.in_axes(origin, axes), fill_up(np.zeros(len(fit.free), bool), _MOST_CELLS, 0)
+    cells = top_up_groups(cells, design.batches, _LEAST_CELLS_PER_BATCH, 0)
+    sample, batches = plain._replace(free=plain.free[cells]), design.batches[cells]
+    matching = _match(sample, design.of_cells(cells))
     correction, between = fit_local_correction(
-        plain.factors, design.batches, matching, strengths=strengths, targets=strengths > 0
+        sample.factors, batches, matching, strengths=strengths, targets=strengths > 0
     )
     plain = plain._replace(correction=correction)
     corrected = plain.factors - correction(plain.factors, design.batches)

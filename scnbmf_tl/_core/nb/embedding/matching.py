@@ -59,7 +59,12 @@ class Matching(NamedTuple):
 
 
 def match_batches(
-    factors: np.ndarray, batches: np.ndarray, model: GeneModel, *, known_effects: np.ndarray, from_means: bool = False
+    factors: np.ndarray,
+    batches: np.ndarray,
+    model: GeneModel,
+    *,
+    known_effects: np.ndarray,
+    from_means: bool = False,
 ) -> Matching:
     """Match cells across batches, whose `known_effects` on genes the factors are already rid of.
 

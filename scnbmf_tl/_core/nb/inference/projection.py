@@ -20,14 +20,16 @@ from ..model.parameters import GeneModel
 from ..model.predictor import Design, dot
 from .cells import BlockDesign, lay_out
 
-MOST_STEPS = 200
-# Of a fit's block. All of a block's cells wait for its slowest one.
-_BLOCK_SHARE = 1 / 4
+_USUAL_STEPS, MOST_STEPS = 5, 200
+# Of a fit's block, since the search has more temporaries.
+_BLOCK_SHARE = 1 / 2
 # A Newton step gains half its decrement, in log-likelihood. Between these two a cell's step is its
 # last, and fades to nothing, so that rounding can't decide whether a whole step is taken.
 _LEAST_DECREMENT, _LAST_DECREMENT = 0.06, 0.2
-# Keeps the shared guess at a Hessian invertible when factors are collinear.
+# Keeps the first guess at a Hessian invertible when factors are collinear.
 _LEAST_INDEPENDENCE = 0.01
+# Most cells lie between centres, so the likelihood's choice among those is softened.
+_TEMPERATURE = 4.0
 
 
 class Placement(NamedTuple):
@@ -49,7 +51,9 @@ class _Shared(NamedTuple):
     precision: Any
     loading_covariance: Any
     loading_variances: Any
-    inverse_correlation: Any  # of an average cell's Hessian
+    centres: Any
+    inverse_correlations: Any  # of the Hessian at each centre, flattened
+    weights: Any  # that keep abundant, noisy genes from choosing the centre
 
 
 class _Search(NamedTuple):
@@ -59,22 +63,29 @@ class _Search(NamedTuple):
     direction: jax.Array
     decrement: jax.Array  # -gradient · direction
     step_size: jax.Array  # zero after the last step
-    is_guess: jax.Array  # whether `gradient` is still that of the first guess
     n_steps: jax.Array
 
 
 def place_cells(
-    counts: sparse.csr_array, design: Design, model: GeneModel, mesh: Mesh
+    counts: sparse.csr_array, design: Design, model: GeneModel, mesh: Mesh, *, judge: bool = False
 ) -> Placement:
-    """Find each cell's free values."""
+    """Find each cell's free values. Only with `judge` are its deviance and misfit worked out."""
     n_rows = rows_per_block(counts.shape, mesh, cpu_share=_BLOCK_SHARE)
-    blocks, designs = lay_out(counts, design, model.batch_effects.T, n_rows, mesh)
-    fixed_columns, shared = blocks.split(design.fixed_columns()), replicate(mesh, _share(model))
+    shared = replicate(mesh, _share(model))
 
-    def visit(index: int, counts: Any, _: None) -> tuple[Any, None]:
-        return _place_block(counts, designs[index], fixed_columns[index], shared), None
+    def search(counts: sparse.csr_array, design: Design, most_steps: int) -> np.ndarray:
+        blocks, designs = lay_out(counts, design, model.batch_effects.T, n_rows, mesh)
+        columns, limit = blocks.split(design.fixed_columns()), replicate(mesh, float(most_steps))
 
-    found = blocks.join(blocks.visit(visit)[0])
+        def visit(index: int, counts: Any, _: None) -> tuple[Any, None]:
+            return _place_block(judge, counts, designs[index], columns[index], shared, limit), None
+
+        return blocks.join(blocks.visit(visit)[0])
+
+    # All of a block's cells wait for its slowest, so the slow ones start again among themselves.
+    found = search(counts, design, min(_USUAL_STEPS, MOST_STEPS))
+    if (is_slow := found[:, -1] == MOST_STEPS).any():
+        found[is_slow] = search(counts[is_slow], design.of_cells(is_slow), MOST_STEPS)
     free = found[:, :-3] + model.prior.mean.astype(np.float32)
     deviance, misfit, n_steps = found[:, -3:].T
     return Placement(free, deviance, misfit, n_steps, np.full_like(deviance, np.nan))
@@ -83,10 +94,14 @@ def place_cells(
 def _share(model: GeneModel) -> _Shared:
     free, fixed, prior = model.free_rows(), model.fixed_rows(), model.prior
     fixed[0] += prior.mean @ free
-    information = model.family.information(model.mean_counts)
-    hessian = (free * information) @ free.T + model.average_ridge() + 1e-9 * np.eye(len(free))
-    scales = np.sqrt(np.diag(hessian))
-    correlation = hessian / np.outer(scales, scales) + _LEAST_INDEPENDENCE * np.eye(len(free))
+    centres = prior.centres - prior.mean
+    ratios = np.exp(np.minimum(centres @ free, 30))
+    information = model.family.information(model.mean_counts * ratios / ratios.mean(axis=0))
+    hessians = np.stack([(free * weights) @ free.T for weights in information])
+    hessians += model.average_ridge() + 1e-9 * np.eye(len(free))
+    scales = np.sqrt(np.einsum("jkk->jk", hessians))
+    correlations = hessians / scales[:, None] / scales[..., None]
+    inverses = np.linalg.inv(correlations + _LEAST_INDEPENDENCE * np.eye(len(free)))
     return _Shared(
         free_rows=free,
         fixed_rows=fixed,
@@ -94,89 +109,96 @@ def _share(model: GeneModel) -> _Shared:
         precision=prior.precision,
         loading_covariance=prior.loading_covariance,
         loading_variances=model.loading_variances,
-        inverse_correlation=np.linalg.inv(correlation),
+        centres=centres,
+        inverse_correlations=inverses.reshape(len(centres), -1),
+        weights=1 / (1 + model.family.dispersions * model.mean_counts),
     )
 
 
-@Program
+@Program.with_static(1)
 def _place_block(
-    counts: jax.Array, design: BlockDesign, fixed_columns: jax.Array, shared: _Shared
+    judge: bool,
+    counts: jax.Array,
+    design: BlockDesign,
+    fixed_columns: jax.Array,
+    shared: _Shared,
+    most_steps: jax.Array,
 ) -> jax.Array:
     """Return each cell's values, deviance, misfit and number of steps, side by side."""
     family, baseline = shared.family, design.means(fixed_columns, shared.fixed_rows)
-    search, uncertainty = _guess(counts, baseline, shared)
+    values, inverse_correlation = _start(counts, baseline, shared)
 
     def means_at(values: jax.Array) -> jax.Array:
         return baseline * jnp.exp(dot(values, shared.free_rows))
 
-    def gradient_at(values: jax.Array) -> jax.Array:
-        ridge = dot(values, shared.precision) + uncertainty * dot(values, shared.loading_covariance)
-        return ridge - dot(family.score(counts, means_at(values)), shared.free_rows.T)
+    rows = jnp.vstack([shared.free_rows**2, shared.loading_variances])
+    sums = dot(family.information(means_at(values)), rows.T)
+    # Σ w v, by which the genes' uncertainty shrinks a cell, is held at its value at the start.
+    curvature, uncertainty = sums[:, :-1], sums[:, -1:]
+    curvature += jnp.diag(shared.precision) + uncertainty * jnp.diag(shared.loading_covariance)
+    scales = jax.lax.rsqrt(curvature + 1e-9)
 
     def step(search: _Search) -> _Search:
+        """Try a move. The first is of zero, and only finds the gradient."""
         fade = (search.decrement - _LEAST_DECREMENT) / (_LAST_DECREMENT - _LEAST_DECREMENT)
-        fade = jnp.where(search.is_guess, 1, jnp.clip(fade, 0, 1))
+        fade = jnp.clip(fade, 0, 1)
         move = fade * search.step_size * search.direction
-        gradient = gradient_at(search.values + move)
+        trial = search.values + move
+        ridge = dot(trial, shared.precision) + uncertainty * dot(trial, shared.loading_covariance)
+        gradient = ridge - dot(family.score(counts, means_at(trial)), shared.free_rows.T)
         # On a convex function, a step is good unless it ends more steeply uphill than it began
-        # downhill. The guess may not lead downhill at all, and so passes once it is short enough.
-        allowed = search.decrement * jnp.where(search.is_guess, 1, fade * search.step_size)
+        # downhill.
+        allowed = search.decrement * fade * search.step_size
         accept = _is_moving(search) & (_inner(move, gradient) <= allowed)
-        inverse = _bfgs(
-            search.inverse_hessian, move, gradient - search.gradient, accept & ~search.is_guess
-        )
+        inverse = _bfgs(search.inverse_hessian, move, gradient - search.gradient, accept)
         gradient = jnp.where(accept, gradient, search.gradient)
         direction, longer = -_times(inverse, gradient), jnp.minimum(2 * search.step_size, 1)
         return _Search(
-            values=jnp.where(accept, search.values + move, search.values),
+            values=jnp.where(accept, trial, search.values),
             gradient=gradient,
             inverse_hessian=inverse,
             direction=direction,
             decrement=-_inner(direction, gradient),
             step_size=jnp.where(accept, longer * (fade == 1), search.step_size / 3),
-            is_guess=search.is_guess & ~accept,
             n_steps=search.n_steps + _is_moving(search),
         )
 
-    search = jax.lax.while_loop(lambda search: _is_moving(search).any(), step, search)
-    means = means_at(search.values)
-    deviance, information = family.deviance(counts, means).sum(axis=1), family.information(means)
-    # This is within a fifth of an entry's expected deviance, whatever its mean.
-    expected = 2 * (information * log1p(0.5 / (information + 1e-30))).sum(axis=1)
-    penalty = (search.values * dot(search.values, shared.precision)).sum(axis=1)
-    misfit = (deviance + penalty) / expected
-    return jnp.column_stack([search.values, deviance, misfit, search.n_steps])
-
-
-def _guess(counts: jax.Array, means: jax.Array, shared: _Shared) -> tuple[_Search, jax.Array]:
-    """Aim first for a regression of log ratios, which unlike a Newton step has the right size.
-
-    Also return Σ w v over genes, by which their uncertainty shrinks each cell.
-    """
-    information = shared.family.information((counts + means) / 2)
-    gradient = dot(information * jnp.log((means + 1) / (counts + 1)), shared.free_rows.T)
-    sums = dot(information, jnp.vstack([shared.free_rows**2, shared.loading_variances]).T)
-    uncertainty = sums[:, -1:]
-    ridge = jnp.diag(shared.precision) + uncertainty * jnp.diag(shared.loading_covariance)
-    scales = jax.lax.rsqrt(sums[:, :-1] + ridge + 1e-9)
-    inverse = shared.inverse_correlation * scales[:, None] * scales[:, :, None]
-    direction, ones = -_times(inverse, gradient), jnp.ones_like(uncertainty)
+    zeros, ones = jnp.zeros_like(values), jnp.ones_like(uncertainty)
+    inverse = inverse_correlation * scales[:, None] * scales[:, :, None]
     search = _Search(
-        values=jnp.zeros_like(gradient),
-        gradient=gradient,
-        inverse_hessian=inverse,
-        direction=direction,
-        decrement=-_inner(direction, gradient),
-        step_size=ones,
-        is_guess=ones > 0,
-        n_steps=0 * ones,
+        values, zeros, inverse, zeros, decrement=ones, step_size=ones, n_steps=0 * ones
     )
-    return search, uncertainty
+    search = jax.lax.while_loop(
+        lambda search: (_is_moving(search) & (search.n_steps < most_steps)).any(), step, search
+    )
+    n_steps = jnp.where(_is_moving(search), MOST_STEPS, search.n_steps)
+    # An overflow leaves a cell where it started, so it must be passed on.
+    values = search.values + 0 * scales / scales
+    if not judge:
+        return jnp.column_stack([values, 0 * ones, 0 * ones, n_steps])
+    means, all_genes = means_at(values), np.ones((counts.shape[1], 2), np.float32)
+    information = family.information(means)
+    # On a CPU a product of matrices is far faster than a sum.
+    deviance = dot(family.deviance(counts, means), all_genes)[:, 0]
+    # This is within a fifth of an entry's expected deviance, whatever its mean.
+    expected = 2 * dot(information * log1p(0.5 / (information + 1e-30)), all_genes)[:, 0]
+    penalty = (values * dot(values, shared.precision)).sum(axis=1)
+    return jnp.column_stack([values, deviance, (deviance + penalty) / expected, n_steps])
+
+
+def _start(counts: jax.Array, baseline: jax.Array, shared: _Shared) -> tuple[jax.Array, jax.Array]:
+    """Average the centres, and their Hessians' shapes, by a weighted Poisson likelihood."""
+    logs = dot(shared.centres, shared.free_rows)
+    likelihood = dot(counts, (logs * shared.weights).T)
+    likelihood -= dot(baseline, (jnp.exp(logs) * shared.weights).T)
+    shares = jax.nn.softmax(likelihood / _TEMPERATURE, axis=1)
+    n_free = shared.centres.shape[1]
+    inverses = dot(shares, shared.inverse_correlations).reshape(-1, n_free, n_free)
+    return dot(shares, shared.centres), inverses
 
 
 def _is_moving(search: _Search) -> jax.Array:
-    has_far_to_go = (search.decrement > _LEAST_DECREMENT) & (search.step_size > 0)
-    return (search.is_guess | has_far_to_go) & (search.n_steps < MOST_STEPS)
+    return (search.decrement > _LEAST_DECREMENT) & (search.step_size > 0)
 
 
 def _bfgs(inverse: jax.Array, move: jax.Array, change: jax.Array, accept: jax.Array) -> jax.Array:

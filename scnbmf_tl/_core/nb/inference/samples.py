@@ -15,7 +15,7 @@ _WHOLE_CELLS = 25_000
 _MOST_OUTLIERS, _MOST_OUTLIER_SHARE = 1500, 0.1
 _LEAST_CELLS = 14_000
 # The share of the explained deviance that may be lost, on other cells, by fitting only a sample.
-_MOST_LOSS = 0.005
+_MOST_LOSS = 0.008
 
 
 def outliers_wanted(n_sampled: int, n_cells: int) -> int:
@@ -51,6 +51,8 @@ def cells_needed(pilot: Stage) -> int:
     Estimating d parameters from n cells costs each other cell d / n of deviance, as in Akaike's
     criterion. Weak structure therefore needs more cells than strong structure does.
     """
-    gene_side, losses = pilot.last.estimate.gene_side, pilot.history.losses
+    last, losses = pilot.last, pilot.history.losses
+    # A parameter that its prior holds in place counts for less than one.
+    n_parameters = (last.estimate.gene_variances * last.sums.weighted_squares).sum()
     explained = 2 * (losses[0] - losses[-1]) / pilot.job.blocks.n_cells
-    return int(max(gene_side.size / max(_MOST_LOSS * explained, 1e-6), _LEAST_CELLS))
+    return int(max(n_parameters / max(_MOST_LOSS * explained, 1e-6), _LEAST_CELLS))

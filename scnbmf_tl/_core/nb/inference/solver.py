@@ -112,7 +112,8 @@ def _try_round(
         state = initial_state(job, last.estimate, controls.optimizer)
         return _Progress(last.estimate, state, rate * _UNDONE, True, history), last
     tol = controls.tol * min(1, _CELLS_AT_FULL_TOLERANCE / job.blocks.n_cells)
-    has_settled = max(abs(gain), ended.expected_gain) < tol * yardstick
+    # A warm start has no weak factors left to grow, so there the gradient alone can tell.
+    has_settled = max(abs(gain) * (not gained), ended.expected_gain) < tol * yardstick
     history = History(
         steps=np.append(history.steps, history.n_iter),
         losses=np.append(history.losses, trial.loss),

@@ -19,14 +19,16 @@ class CellPrior(NamedTuple):
     mean: np.ndarray
     precision: np.ndarray
     loading_covariance: np.ndarray
+    centres: np.ndarray  # of clusters of the fitted cells, where the search for a new one starts
 
     def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "CellPrior":
         """Return the same prior for the factors `(factors - origin) @ axes`."""
         n_others = len(self.mean) - len(origin)
         change = linalg.block_diag(axes, np.eye(n_others))
-        inverse = np.linalg.inv(change)
+        inverse, origin = np.linalg.inv(change), np.pad(origin, (0, n_others))
         return CellPrior(
-            mean=(self.mean - np.pad(origin, (0, n_others))) @ change,
+            mean=(self.mean - origin) @ change,
+            centres=(self.centres - origin) @ change,
             precision=inverse @ self.precision @ inverse.T,
             loading_covariance=inverse @ self.loading_covariance @ inverse.T,
         )
@@ -41,7 +43,7 @@ class GeneModel(NamedTuple):
     coefficients: np.ndarray  # of the covariates
     batch_effects: np.ndarray  # of each level of each category
     loading_variances: np.ndarray
-    mean_counts: np.ndarray  # over cells; they only guide the search for a cell's factors
+    mean_counts: np.ndarray  # over all cells
     family: Family
     prior: CellPrior
 
@@ -90,14 +92,15 @@ class GeneModel(NamedTuple):
             mean=np.append(self.prior.mean, 0),
             precision=linalg.block_diag(self.prior.precision, 1),
             loading_covariance=linalg.block_diag(self.prior.loading_covariance, 0),
+            centres=np.pad(self.prior.centres, [(0, 0), (0, 1)]),
         )
         covariates = np.column_stack([self.gene_covariates, np.ones(len(self.loadings))])
         return self._replace(gene_covariates=covariates, prior=prior)
 
     def without_free_depth(self) -> "GeneModel":
         """Undo `with_free_depth`."""
-        mean, precision, covariance = self.prior
-        prior = CellPrior(mean[:-1], precision[:-1, :-1], covariance[:-1, :-1])
+        mean, precision, covariance, centres = self.prior
+        prior = CellPrior(mean[:-1], precision[:-1, :-1], covariance[:-1, :-1], centres[:, :-1])
         return self._replace(gene_covariates=self.gene_covariates[:, :-1], prior=prior)
 
     def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "GeneModel":
