@@ -23,6 +23,16 @@ def _one_thread_for_each_worker():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _a_cache_for_this_run(tmp_path_factory):
+    """Workers and subprocesses share their compiled programs, and leave the user's cache alone."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SCNBMF_CACHE_DIR", str(folder / "cache"))
+        yield
+
+
 def pytest_make_parametrize_id(val, argname):
     """Keep bytes out of test names. Archives hold the time, and workers must agree on the names."""
     return argname if isinstance(val, bytes) else None

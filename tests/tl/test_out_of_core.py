@@ -104,6 +104,18 @@ def test_a_sample_of_sorted_cells_serves_all_and_finds_a_rare_type(monkeypatch):
     assert (near >= 29_970).mean() > 0.9
 
 
+def test_a_type_that_the_sample_misses_still_informs_the_genes(monkeypatch):
+    monkeypatch.setattr(stream, "_ENTRIES_PER_BLOCK", 2**20)
+    adata = snb.datasets.simulate(30_000, 200, n_comps=4, n_types=4, mean_count=1.0)
+    rare = np.flatnonzero(~stream.choose_sample(30_000, 2000, seed=0))[:30]
+    values, markers = dense(adata.X), np.argsort(dense(adata.X).sum(axis=0))[:12]
+    values[np.ix_(rare, markers)] += np.random.default_rng(0).poisson(4, (30, 12))
+    adata.X = sparse.csr_matrix(values)
+    snb.tl.nbmf(adata, 8, max_cells=2000)
+    search = NearestNeighbors(n_neighbors=10).fit(adata.obsm["X_nbmf"])
+    assert np.isin(search.kneighbors(adata.obsm["X_nbmf"][rare])[1], rare).mean() > 0.9
+
+
 def test_a_small_batch_is_in_the_sample_and_blocks_share_one_program(counts, on_disk, monkeypatch):
     counts.obs["batch"] = np.where(np.arange(300) < 297, "large", "small")
     whole, stored = snb.tl.nbmf(counts, 4, batch_key="batch", copy=True), on_disk(counts)

@@ -8,7 +8,7 @@ from ..model.predictor import Design
 from .stages import Stage
 
 # Up to twice this many cells are fitted in one stage.
-_PILOT_CELLS = 4096
+_PILOT_CELLS = 3072
 _LEAST_CELLS_PER_BATCH = 50
 # Up to this many cells, all are fitted in the end. A search for outliers would cost more.
 _WHOLE_CELLS = 25_000

@@ -21,7 +21,7 @@ _STEPS_PER_ROUND = 8
 # What multiplies the rate after a round that was ordinary, timid, uphill or undone.
 _ORDINARY, _TIMID, _UPHILL, _UNDONE = 0.75, 4.0, 0.5, 0.1
 # What multiplies the first rate when a fit goes on from an earlier one.
-_WARM = 0.4
+_WARM = 0.2
 # New dispersions can raise the loss a little. More than this share of the gain is a bad step.
 _MOST_SETBACK = 0.02
 # More cells than this can resolve weaker factors, which take more rounds to grow.
