@@ -45,7 +45,7 @@ POSSIBLE_SLOTS = {
     "consensus_at_rank": {"obsm": "{key}_runs", "obs": "{key} {key}_confidence {key}_order"},
     "dispersion": {"var": "{key} {key}_used {key}_mean {key}_trend"},
     "transfer_labels": {"obs": "{factors}_predicted {factors}_confidence"},
-    "deviant_genes": {"var": "highly_variable deviance"},
+    "deviant_genes": {"var": "highly_variable deviance deviance_ratio"},
 }
 
 

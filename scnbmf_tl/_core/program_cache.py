@@ -46,8 +46,8 @@ def load(path: Path, device: Device) -> Any:
         return None
     with suppress(OSError):
         path.touch()
-    parts = pickle.loads(content[_DIGEST_BYTES:])
-    return deserialize_and_load(*parts, backend=device.client, execution_devices=[device])
+    code, inputs, outputs = pickle.loads(content[_DIGEST_BYTES:])
+    return deserialize_and_load(code, inputs, outputs, device.client, [device])
 
 
 def save(path: Path, program: Any) -> None:

@@ -19,7 +19,7 @@ def deviant_genes(
     ax: Axes | None = None,
     return_fig: bool = False,
 ) -> Drawn:
-    """Plot each gene's deviance against its rank, with the selected genes in colour.
+    """Plot each gene's deviance ratio against its rank, with the selected genes in colour.
 
     This takes the place of `sc.pl.highly_variable_genes` after `pp.deviant_genes`.
 
@@ -36,7 +36,9 @@ def deviant_genes(
     """
     if not {"deviance", "highly_variable"} <= set(adata.var.columns):
         raise KeyError("adata.var holds no deviances. Run `scnbmf_tl.pp.deviant_genes` first.")
-    deviances = read_slot(adata, "var", "deviance", 0)
+    # The first release selected by the deviance itself.
+    column = "deviance_ratio" if "deviance_ratio" in adata.var.columns else "deviance"
+    deviances = read_slot(adata, "var", column, 0)
     genes = np.argsort(-deviances, kind="stable")[: np.count_nonzero(deviances > 0)]
     selected, ranks = read_slot(adata, "var", "highly_variable", False), 1 + np.arange(len(genes))
     leading = gene_names(adata, gene_symbols)[genes[: check_integer("n_genes", n_genes, least=0)]]
@@ -53,6 +55,7 @@ def deviant_genes(
         panel.scatter(ranks[shown], deviances[genes[shown]], color=color, **style)  # type: ignore[arg-type]
     names = "\n".join(f"{rank}  {literal(name)}" for rank, name in enumerate(leading, start=1))
     panel.text(0.03, 0.03, names, transform=panel.transAxes, fontsize=TEXT_POINTS - 1, va="bottom")
-    panel.set(xscale="log", yscale="log", xlabel="Rank of the gene", ylabel="Deviance")
+    label = column.replace("_", " ").capitalize()
+    panel.set(xscale="log", yscale="log", xlabel="Rank of the gene", ylabel=label)
     panel.legend(frameon=False, markerscale=2, loc="upper right", fontsize=TEXT_POINTS)
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)

@@ -11,7 +11,7 @@ from .._adata.design import as_names, read_groups
 from .._adata.results import Result, check_free, name_slots, write_results
 from .._adata.stream import choose_genes, open_source
 from .._core.blocks import as_sparse
-from .._core.gene_deviance import constant_share_deviance
+from .._core.gene_deviance import constant_share_deviance, deviance_ratios
 
 
 def deviant_genes(
@@ -27,8 +27,9 @@ def deviant_genes(
 ) -> AnnData | None:
     """Select the genes that depart most from a constant share of each cell's counts.
 
-    This is the deviance ranking of Townes et al. (2019), in its Poisson form. It needs no
-    normalisation, and considers all genes, whatever `highly_variable` held before.
+    This is the deviance of Townes et al. (2019) in its Poisson form, compared among genes of
+    similar abundance. It needs no normalisation, and considers all genes, whatever
+    `highly_variable` held before.
 
     Parameters
     ----------
@@ -59,7 +60,9 @@ def deviant_genes(
     `var["highly_variable"]`
         Whether the gene is selected.
     `var["deviance"]`
-        Its score.
+        Its deviance.
+    `var["deviance_ratio"]`
+        That over the typical deviance at its abundance. Genes are selected by this.
     `uns["deviant_genes"]`
         `params`.
     """
@@ -81,8 +84,10 @@ def deviant_genes(
 
     blocks = ((as_sparse(block), batches[rows]) for rows, block in source.blocks())
     deviance = constant_share_deviance(blocks, batches.max() + 1, len(source.names))[: adata.n_vars]
+    ratios = np.zeros(adata.n_vars)
+    ratios[expressed] = deviance_ratios(deviance[expressed], found.gene_totals[expressed])
     selected = np.zeros(adata.n_vars, dtype=bool)
-    selected[expressed[np.argsort(-deviance[expressed], kind="stable")[:n_top_genes]]] = True
+    selected[expressed[np.argsort(-ratios[expressed], kind="stable")[:n_top_genes]]] = True
     result = Result(
         slots,
         uns={
@@ -93,7 +98,7 @@ def deviant_genes(
                 "batch_key": batch_key,
             }
         },
-        var={"highly_variable": selected, "deviance": deviance},
+        var={"highly_variable": selected, "deviance": deviance, "deviance_ratio": ratios},
     )
     copied = write_results(adata, result, copy=copy)
     if subset:

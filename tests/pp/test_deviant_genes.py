@@ -1,3 +1,4 @@
+import anndata as ad
 import numpy as np
 import pytest
 from scipy import stats
@@ -25,7 +26,20 @@ def test_scores_match_scipy(adata, batch_key):
     batches = adata.obs["batch"].to_numpy() if batch_key else np.zeros(200)
     expected = sum(deviance(adata.X[batches == b].astype(float)) for b in set(batches))
     np.testing.assert_allclose(adata.var["deviance"], expected, rtol=1e-9)
-    assert set(np.flatnonzero(adata.var["highly_variable"])) == set(np.argsort(expected)[-10:])
+    assert adata.var["highly_variable"].equals(
+        adata.var["deviance_ratio"].rank(ascending=False) <= 10
+    )
+
+
+def test_a_rare_types_markers_come_before_abundant_noisy_genes():
+    rng = np.random.default_rng(0)
+    means = np.tile(np.geomspace(0.02, 50, 1500), (1000, 1))
+    markers = np.arange(100, 600, 50)
+    means[:15, markers] += 5
+    adata = ad.AnnData(rng.poisson(means * rng.gamma(8, 1 / 8, means.shape)))
+    pp.deviant_genes(adata, 30)
+    assert adata.var["highly_variable"].iloc[markers].all()
+    assert adata.var["deviance"].rank(ascending=False).iloc[markers].min() > 200
 
 
 def test_finds_markers_and_subsets(adata):

@@ -29,7 +29,7 @@ from scnbmf_tl._core.nb.inference import solver
 
 read, rows = stream.read_rows, []
 def read_and_record(stored, span, slot):
-    rows.extend([span.start, span.stop])
+    rows.extend([span.start, span.stop] if isinstance(span, slice) else span)
     return read(stored, span, slot)
 stream.read_rows = read_and_record
 if own == dies:
@@ -77,7 +77,8 @@ def test_devices_and_hosts_match_one_device(single, tmp_path, n_hosts, n_devices
         assert worker.returncode == 0, worker.stderr
         with np.load(tmp_path / f"{own}.npz") as found:
             assert found["devices"] == n_hosts * n_devices
-            assert set(found["rows"]) == {307 * own // n_hosts, 307 * (own + 1) // n_hosts}
+            share = 307 * own // n_hosts, 307 * (own + 1) // n_hosts
+            assert (found["rows"].min(), found["rows"].max()) == share
             for name in ("factors", "placed"):
                 np.testing.assert_allclose(found[name], single["X_nbmf"], atol=2e-3)
             np.testing.assert_allclose(found["usages"], single["X_nmf"], rtol=1e-3, atol=0.05)

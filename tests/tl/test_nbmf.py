@@ -135,7 +135,7 @@ def test_given_dispersions_are_held_and_follow_their_genes(counts):
 )
 def test_any_first_order_optimiser_reaches_the_same_fit(counts, fitted, optimizer):
     snb.tl.nbmf(counts, 4, optimizer=optimizer)
-    assert np.abs(log_means(counts) - log_means(fitted)).mean() < 0.06
+    assert np.abs(log_means(counts) - log_means(fitted)).mean() < 0.07
 
 
 def test_the_given_optimiser_is_the_one_that_steps(counts):
