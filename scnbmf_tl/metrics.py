@@ -1,4 +1,6 @@
-"""How well an embedding recovers known labels."""
+"""How well an embedding recovers known labels, and mixes batches."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,8 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from ._adata.arguments import check_integer
 from ._adata.design import read_groups
+from ._adata.mixing import assess_integration, read_embedding
+from ._core.mixing import type_purity
 
-__all__ = ["cluster_scores"]
+__all__ = ["cluster_scores", "integration_scores"]
 
 # Threads meet after every step of k-means. With short steps they gain nothing, and if another
 # program holds a core they wait ten times as long as they work.
@@ -60,14 +64,7 @@ def cluster_scores(
             f"adata.obs[{labels!r}] has {n_clusters} distinct values for {adata.n_obs} cells, so "
             "any clustering would score the same. Pass a column of cell types as `labels`."
         )
-    if use_rep not in adata.obsm:
-        raise KeyError(
-            f"adata.obsm has no {use_rep!r}. Run `scnbmf_tl.tl.nbmf` first, or pass one of "
-            f"{list(adata.obsm)} as `use_rep`."
-        )
-    embedding = np.asarray(adata.obsm[use_rep])
-    if not np.isfinite(embedding).all():
-        raise ValueError(f"adata.obsm[{use_rep!r}] has NaN or infinite values. Drop those cells.")
+    embedding = read_embedding(adata, use_rep)
 
     scores = []
     with threadpool_limits(1 if adata.n_obs <= _MOST_CELLS_ON_ONE_THREAD else None):
@@ -76,3 +73,58 @@ def cluster_scores(
             nmi = normalized_mutual_info_score(truth, clusters, average_method="geometric")
             scores.append((nmi, adjusted_rand_score(truth, clusters)))
     return pd.Series(np.median(scores, axis=0), index=["nmi", "ari"], name=use_rep)
+
+
+def integration_scores(
+    adata: AnnData,
+    batch_key: str | Sequence[str],
+    label_key: str | None = None,
+    use_rep: str = "X_nbmf",
+) -> pd.Series:
+    """Score how well an embedding mixes batches within each type, and keeps the types apart.
+
+    Each type is held to its own make-up, so batches may differ in their shares of the types, and
+    a type that only one batch has costs nothing. The scores come from the 15 nearest neighbours
+    of a fixed sample of cells. Nothing is written to `adata`.
+
+    Parameters
+    ----------
+    adata
+        Cells with an embedding. Those that its fit left out, or that have no label, are skipped.
+    batch_key
+        The column of `obs` with the batches, or several.
+    label_key
+        The column of `obs` with the types. Without it, k-means clusters of the embedding stand in.
+        A type that is split by batch then looks like two types, so read `shared` beside `mixing`.
+    use_rep
+        The embedding in `obsm`.
+
+    Returns
+    -------
+    Scores from 0 to 1, where higher is better:
+
+    `mixing`
+        How often a cell's neighbours within its type come from another batch, over how often they
+        would by chance. It is 0 if the batches lie apart, or share no type.
+    `shared`
+        The share of cells in types that several batches have. Only those count towards `mixing`.
+    `type_purity`
+        With labels: the share of a cell's neighbours that are of its type, averaged over types.
+    `mixing_<column>`
+        With several columns: the mixing of each. `mixing` and `shared` are then the lowest.
+    """
+    found = assess_integration(adata, batch_key, label_key, use_rep)
+    scores = {
+        "mixing": min(each.overall for each in found.mixing.values()),
+        "shared": min(each.shared for each in found.mixing.values()),
+    }
+    if label_key is not None:
+        if len(found.groups.categories) > len(found.groups) / 2:
+            raise ValueError(
+                f"Most cells have a value of their own in adata.obs[{label_key!r}]. Pass a column "
+                "of cell types as `label_key`."
+            )
+        scores["type_purity"] = type_purity(found.points, found.groups.codes)
+    if len(found.mixing) > 1:
+        scores |= {f"mixing_{name}": each.overall for name, each in found.mixing.items()}
+    return pd.Series(scores, name=use_rep)

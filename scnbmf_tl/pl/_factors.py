@@ -37,14 +37,21 @@ def convergence(
     ax: Axes | None = None,
     return_fig: bool = False,
 ) -> Drawn:
-    """Plot the loss of a `tl.nbmf` fit against the optimiser's steps."""
+    """Plot the loss of a `tl.nbmf` fit against the optimiser's steps.
+
+    For a projection this is the loss of the reference's fit.
+    """
     entry = read_entry(adata, key, ["nbmf"])
     panel = single_panel(ax)
     panel.plot(entry["loss_steps"], entry["loss"], "o-", color=BLUE, markersize=4)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.ticklabel_format(axis="y", useOffset=False, scilimits=(-3, 4), useMathText=True)
     outcome = "Converged in" if entry["converged"] else "Not converged after"
-    panel.set(xlabel="Steps", ylabel="Loss", title=f"{outcome} {entry['n_iter']} steps")
+    # A projection's `converged` and `n_iter` are about placing its own cells.
+    title = (
+        "The reference's fit" if entry.get("projected") else f"{outcome} {entry['n_iter']} steps"
+    )
+    panel.set(xlabel="Steps", ylabel="Loss", title=title)
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)
 
 
@@ -58,12 +65,14 @@ def deviance_explained(
     return_fig: bool = False,
 ) -> Drawn:
     """Plot the share of deviance that each `tl.nbmf` factor explains, on a `log` scale if asked."""
-    shares = np.asarray(read_entry(adata, key, ["nbmf"])["deviance_explained"])
+    entry = read_entry(adata, key, ["nbmf"])
+    shares = np.asarray(entry["deviance_explained"])
+    title = f"{shares.sum():.1%} in all{', in the reference' if entry.get('projected') else ''}"
     panel = single_panel(ax)
     panel.bar(range(len(shares)), shares, color=BLUE, log=log)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    panel.set(xlabel="Factor", ylabel="Deviance explained", title=f"{shares.sum():.1%} in all")
+    panel.set(xlabel="Factor", ylabel="Deviance explained", title=title)
     return finish(panel, show=show, return_fig=return_fig, users_axes=ax is not None)
 
 

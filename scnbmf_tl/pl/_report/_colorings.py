@@ -23,6 +23,11 @@ _MOST_TABULATED_GROUPS = 200
 _NAMES_A_TYPE = re.compile(r"(cell.?types?|annotations?|diagnosis|_predicted)$", re.IGNORECASE)
 
 
+def names_a_type(column: object) -> bool:
+    """Tell from a column's name whether it holds cell types."""
+    return bool(_NAMES_A_TYPE.search(str(column)))
+
+
 def default_annotations(adata: AnnData, written: Collection[str]) -> list[str]:
     """List the columns that make groups, apart from `written` ones, with cell types first."""
     most = min(_MOST_DEFAULT_GROUPS, adata.n_obs - 1)
@@ -31,7 +36,7 @@ def default_annotations(adata: AnnData, written: Collection[str]) -> list[str]:
         for name, column in adata.obs.items()
         if name not in written and column.dtype.kind in "Ob" and 1 < column.nunique() <= most
     ]
-    names.sort(key=lambda name: not _NAMES_A_TYPE.search(str(name)))
+    names.sort(key=lambda name: not names_a_type(name))
     return names[:_MOST_DEFAULT_COLUMNS]
 
 

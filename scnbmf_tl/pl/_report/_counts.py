@@ -102,17 +102,24 @@ def factor_map(study: Study, fit: StoredFit, used: np.ndarray) -> dict[str, Any]
     return describe_map(f"Factors 0 and {second}", points, study.mapped)
 
 
+def was_corrected(entry: Mapping[str, Any]) -> bool:
+    """Tell whether a result with batches moved any. The first release always did."""
+    has_own_local = "local_correction" in entry and not entry.get("projected")
+    return "batches" not in entry or has_own_local or bool(entry["batches"]["correction"].any())
+
+
 def _describe_model(entry: Mapping[str, Any]) -> list[str]:
     if entry.get("projected"):
         return []
     batches, covariates = (
         as_names(name, entry["params"].get(name)) for name in ("batch_key", "covariate_keys")
     )
+    outcome = "Batches were corrected" if was_corrected(entry) else "No batch effect was found"
     return [
         f"The factors explain {percent(np.sum(entry['deviance_explained']))} of the variation "
         "(deviance) that depth and the genes' means leave. The rest includes the noise of "
         "counting, so sparse data score low even when the fit is good.",
-        f"Batches were corrected, going by {listed(batches)}."
+        f"{outcome}, going by {listed(batches)}."
         if batches
         else "No batches were corrected, so a factor may follow a batch.",
         *([f"The model also allows for {listed(covariates)}."] if covariates else []),

@@ -92,6 +92,8 @@ def warn_if_unconverged(entry: Mapping[str, Any]) -> list[str]:
     """Say that a fit stopped early, if it did."""
     if entry.get("converged", True):
         return []
+    if entry.get("projected"):
+        return ["Some cells' factors hadn't settled. Check their counts and covariates."]
     return [
         "The fit did not converge: it reached its limit of steps while it was still improving, so "
         "these results may change. Run it again with a higher limit (max_iter)."

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from anndata import AnnData
 
+from ..._adata.mixing import batch_columns
 from ..._adata.results import read_entry, result_columns, stored_keys
-from ._batches import batch_columns, batches_tab
+from ._batches import batches_tab
 from ._counts import counts_tab
 from ._differential import differential_tab
 from ._labels import label_columns, labels_tab
@@ -53,7 +54,7 @@ def build_tabs(study: Study, keys: Sequence[str]) -> list[Tab]:
     for key in dict.fromkeys(keys):
         method = read_entry(study.adata, key, _METHODS)["method"]
         tabs.append(_BUILDERS[method](study, key))
-        if method == "nbmf" and batch_columns(study, key):
+        if method == "nbmf" and batch_columns(study.adata, key):
             tabs.append(batches_tab(study, key))
     names = Counter(tab.name for tab in tabs)
     return [
