@@ -87,9 +87,11 @@ def zero_fraction(
 
     means = read_column(adata, "var", fit.slots.column("mean")).to_numpy()[genes]
     panel = single_panel(ax)
-    panel.scatter(means, poisson, color=BLUE, label="Poisson", s=5, alpha=0.25, **_DOTS)
+    # Rings on top, since for most genes all three points nearly coincide.
+    rings: dict[str, Any] = {"facecolors": "none", "linewidths": 0.4, "rasterized": True}
+    panel.scatter(means, poisson, edgecolors=BLUE, label="Poisson", s=9, zorder=3, **rings)
     panel.scatter(means, observed, color="black", label="Observed", s=9, alpha=0.6, **_DOTS)
-    panel.scatter(means, fitted, color=RED, label="Fitted model", s=3, alpha=0.6, **_DOTS)
+    panel.scatter(means, fitted, color=RED, label="Fitted model", s=3, alpha=0.8, zorder=4, **_DOTS)
     panel.set(xscale="log", xlabel="Mean count", ylabel="Fraction of zeros", ylim=(-0.03, 1.03))
     legend = panel.legend(
         loc="lower center",

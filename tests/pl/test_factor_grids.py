@@ -48,3 +48,16 @@ def test_usages_follow_depth_only_if_their_shares_do(counts):
     counts.X = counts.X.toarray() * np.where(counts.obs["cell_type"] == "type_0", 30, 1)[:, None]
     tl.nmf(counts, 4, loss="kl", n_runs=2, combine="all")
     assert table(pl.factor_association(counts, show=False)).loc["depth"].max() > 0.2
+
+
+@pytest.mark.parametrize("groupby", [None, "cell_type"])
+def test_association_finds_a_condition_that_acts_within_one_type(fitted, groupby):
+    types, is_treated = np.arange(300) % 3, np.arange(300) % 2
+    factors = np.random.default_rng(0).normal(size=(300, 4)) + 20 * np.eye(4)[types]
+    factors[:, 0] += 4 * is_treated * (types == 0)
+    fitted.obsm["X_nbmf"] = factors
+    fitted.obs["cell_type"], fitted.obs["condition"] = types.astype(str), is_treated.astype(str)
+    shown = table(pl.factor_association(fitted, groupby=groupby, show=False))
+    within = shown.loc[f"condition, within a {groupby or 'cluster'}"].to_numpy()
+    assert shown.loc["condition"].max() < 0.02
+    assert within[0] > 0.7 > 0.15 > within[1:].max()
