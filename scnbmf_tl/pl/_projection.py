@@ -85,7 +85,7 @@ def projection(
     else:
         _draw_groups(panel, known, values[~is_unknown], size)
     if is_unknown.any():
-        cross = _DOTS | {"marker": "x", "linewidths": 0.5}
+        cross: dict[str, Any] = _DOTS | {"marker": "x", "linewidths": 0.5}
         label = f"Unknown ({is_unknown.mean():.1%})"
         panel.scatter(unknown[:, 0], unknown[:, 1], 1.5 * size, "black", label=label, **cross)
     panel.set(xticks=[], yticks=[], xlabel="UMAP1", ylabel="UMAP2", title=literal(color or ""))
