@@ -71,7 +71,8 @@ def factor_association(
     variables = [_depth(adata, fit), *((name, read_column(adata, "obs", name)) for name in names)]
     factors = factors[cells].astype(np.float64)
     ranks = rankdata(factors, axis=0)
-    rows, groups = [], _find_groups(adata, groupby, cells, factors)
+    rows: list[tuple[str, np.ndarray]] = []
+    groups = _find_groups(adata, groupby, cells, factors)
     for name, values in variables:
         overall = _explained(column := values.iloc[cells], factors, ranks)
         if columns is not None or not rows or np.isfinite(overall).any():
