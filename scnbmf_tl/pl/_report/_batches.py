@@ -83,11 +83,10 @@ def _describe_mixing(
         integration = assess_integration(study.adata, columns, groupby, fit.slots.factors)
     except ValueError as error:  # the columns may have been edited since the fit
         return [], [Picture(title, f"{title}: not drawn. {error.args[0]}", None)]
-    scores = [
-        f"{mixing.overall:.2f} for {name} (in the {percent(mixing.shared)} of {study.unit}s whose "
-        "group has several batches)"
-        for name, mixing in integration.mixing.items()
-    ]
+    scores = []
+    for name, mixing in integration.mixing.items():
+        scope = f" (in the {percent(mixing.shared)} of {study.unit}s in groups of several batches)"
+        scores.append(f"{mixing.overall:.2f} for {name}{scope if mixing.shared < 1 else ''}")
     sentence = (
         f"Within {f'the groups of {groupby}' if groupby else 'clusters'}, mixing is "
         f"{listed(scores)}. At 0 the batches lie apart, and at 1 they are fully mixed."

@@ -15,7 +15,7 @@ from .._tracks import Track, annotation_tracks, cluster_track
 Coloring: TypeAlias = dict[str, Any]
 
 UNKNOWN = "unknown"  # the label of cells that fit nothing in a reference
-_UNKNOWN_COLOR = "#8c8c8c"
+_UNKNOWN_COLOR = "#000000"  # the palette has a grey of its own
 _MOST_DEFAULT_GROUPS = 60
 _MOST_DEFAULT_COLUMNS = 8
 _MOST_TABULATED_GROUPS = 200
