@@ -53,6 +53,8 @@ def _compile(
     description = repr((function.__module__, function.__name__, static, structure, kinds, device))
     # A user's optimiser is known only by its address, which means nothing in another session.
     is_kept = device.platform == "cpu" and not others and " at 0x" not in repr(static)
+    # A program that came from JAX's own cache can't be saved whole.
+    is_kept &= not jax.config.values["jax_compilation_cache_dir"]
     path = program_cache.locate(description) if is_kept else None
     with jax.enable_x64(False):
         if path and (executable := program_cache.load(path, device)):

@@ -13,7 +13,6 @@ import numpy as np
 from jax.sharding import Mesh
 from scipy import sparse
 
-from ..._messages import Argument, Message
 from ..device_blocks import rows_per_block
 from ..groups import fill_up
 from ..memory import check_memory
@@ -134,8 +133,6 @@ def _check_fits(
     check_memory(
         sharded / mesh.size + _BYTES_PER_VALUE * n_rows * n_genes,
         f"Fitting {terms.n_comps} components to {n_cells:,} cells x {n_genes:,} genes",
-        Message(
-            "Lower ", Argument("max_cells"), " or ", Argument("n_comps"), ", or fit fewer genes."
-        ),
+        "Lower `max_cells` or `n_comps`, or choose fewer genes.",
         mesh.local_devices[0],
     )

@@ -15,6 +15,7 @@ from .orientation import fold_change_axes, principal_axes, rounding_axes
 
 # How much the directions of the corrections are shrunk in the end.
 _DAMPING = 3.0
+_MOST_REMATCHES = 3
 # The correction is learnt from this many cells, and more if the batches are many.
 _MOST_CELLS, _LEAST_CELLS_PER_BATCH = 8000, 300
 
@@ -47,9 +48,18 @@ def embed_plainly(fit: Embedding) -> Embedding:
 
 def compare_batches(fit: Embedding, design: Design) -> tuple[np.ndarray, Verdict]:
     """Return clusters that span the batches, and what to do about each batch."""
-    plain = embed_plainly(fit)
-    matching = _match(plain, design)
-    return matching.clusters, judge(matching, design.batches, plain.model)
+    plain, is_linked = embed_plainly(fit), np.ones(design.n_batches, bool)
+    clusters, is_matched = np.zeros(len(fit.free), int), np.zeros(len(fit.free), bool)
+    # A false match pulls on the other batches' shifts, so those are found again without it.
+    for _ in range(_MOST_REMATCHES):
+        cells, n_linked = is_linked[design.batches], is_linked.sum()
+        matching = _match(plain, design, cells)
+        verdict = judge(matching, design.batches[cells], plain.model)
+        is_linked &= verdict.is_linked
+        clusters[cells], is_matched[cells] = matching.clusters, verdict.is_matched
+        if is_linked.sum() in (0, n_linked):
+            break
+    return clusters, Verdict(verdict.strengths, is_linked, is_matched)
 
 
 def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool) -> Embedding:
@@ -62,10 +72,14 @@ def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool
     origin, axes = _choose_axes(fit.factors, fit.model.loadings, rotate=True)
     plain, cells = fit.in_axes(origin, axes), fill_up(np.zeros(len(fit.free), bool), _MOST_CELLS, 0)
     cells = top_up_groups(cells, design.batches, _LEAST_CELLS_PER_BATCH, 0)
-    sample, batches = plain._replace(free=plain.free[cells]), design.batches[cells]
-    matching = _match(sample, design.of_cells(cells))
+    cells &= strengths[design.batches] > 0
+    matching = _match(plain, design, cells)
     correction, between = fit_local_correction(
-        sample.factors, batches, matching, strengths=strengths, targets=strengths > 0
+        plain.factors[cells],
+        design.batches[cells],
+        matching,
+        strengths=strengths,
+        targets=strengths > 0,
     )
     plain = plain._replace(correction=correction)
     corrected = plain.factors - correction(plain.factors, design.batches)
@@ -80,9 +94,11 @@ def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool
     return plain.in_axes(origin, axes @ principal_axes(centred @ axes, rotate=True))
 
 
-def _match(fit: Embedding, design: Design) -> Matching:
+def _match(fit: Embedding, design: Design, cells: np.ndarray) -> Matching:
     effects = design.effects_by_batch(fit.model.batch_effects.T)
-    return match_batches(fit.factors, design.batches, fit.model, known_effects=effects)
+    return match_batches(
+        fit.factors[cells], design.batches[cells], fit.model, known_effects=effects
+    )
 
 
 def _choose_axes(

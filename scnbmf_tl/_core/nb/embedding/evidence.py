@@ -15,6 +15,8 @@ from .matching import Matching, comparable_cells, evidence_of, hellinger
 _MOST_DISAGREEMENT = 0.7
 # Clusters are of several types if they spread this many times as much as one cluster does.
 _SEVERAL_TYPES = 5.0
+# Fewer cells than this may show a shift by chance.
+_LEAST_CELLS = 5
 # Related types lie apart by less than this many variances of the cells' log fold changes along the
 # line between them. Unrelated ones differ by more than this squared Hellinger distance.
 _RELATED_SEPARATION, _UNRELATED_HELLINGER = 5.0, 0.1
@@ -48,12 +50,13 @@ def judge(
     partners, comparable = _partners(matching)
     own = matching.parts.means - matching.shifts
     along = np.einsum("jbk,bk->jb", own - partners, gaps) / ((gaps**2).sum(axis=1) + 1e-30)
-    witnesses = comparable * (comparable > 1.5) * (np.abs(along) < _MOST_DISAGREEMENT)
-    weights = (witnesses / np.maximum(witnesses.sum(axis=0), 1e-30))[..., None]
-    centres = (weights * partners).sum(axis=0)
-    shared = (weights * (partners - centres)).transpose(1, 2, 0) @ own.swapaxes(0, 1)
-    spreads = np.linalg.eigvalsh(shared + shared.swapaxes(1, 2))[:, -1] / 2
+    has_partners = comparable > 0.5
+    witnesses = comparable * has_partners * (np.abs(along) < _MOST_DISAGREEMENT)
+    weights = witnesses / np.maximum(witnesses.sum(axis=0), 1e-30)
+    centres = np.einsum("jb,jbk->bk", weights, partners)
+    spreads, minority = _shared_spread(own - centres, partners - centres, weights)
     is_believed = spreads > _SEVERAL_TYPES * np.linalg.eigvalsh(matching.within)[-1]
+    is_believed &= minority * witnesses.sum(axis=0) >= _LEAST_CELLS
 
     loadings = model.loadings - model.loadings.mean(axis=0)
     directions = gaps @ (loadings.T @ loadings)
@@ -61,15 +64,28 @@ def judge(
     is_distinct = (directions * gaps).sum(axis=1) ** 2 / variances + unseen > _RELATED_SEPARATION
     logs = model.intercepts + (centres + matching.shifts) @ loadings.T
     is_mild = hellinger(logs + effects, logs - gaps @ loadings.T) < _UNRELATED_HELLINGER
-    is_believed |= is_distinct & is_mild & witnesses.any(axis=0)
+    is_believed |= is_distinct & is_mild & (witnesses.sum(axis=0) >= _LEAST_CELLS)
 
-    has_partners = comparable > 0.5
     is_linked = has_partners.any(axis=0) & (is_believed | (separation < _APART))
     is_linked &= is_linked.sum() > 1 or anchor is not None
     evidence = evidence_of(separation) * is_believed * is_linked
     # A batch that happens to lie at the average is corrected along with the others.
     strengths = np.maximum(evidence, evidence[batches[batches != anchor]].mean()) * is_linked
     return Verdict(strengths, is_linked, (has_partners * is_linked)[matching.clusters, batches])
+
+
+def _shared_spread(
+    own: np.ndarray, partners: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the largest variance that a batch's parts share with their partners.
+
+    Also return about what share of the cells it rests on, which is the inverse of the kurtosis.
+    """
+    shared = (weights[..., None] * partners).transpose(1, 2, 0) @ own.swapaxes(0, 1)
+    spreads, axes = np.linalg.eigh((shared + shared.swapaxes(1, 2)) / 2)
+    squares = np.einsum("jbk,bk->jb", partners, axes[..., -1]) ** 2
+    second, fourth = ((weights * squares**power).sum(axis=0) for power in (1, 2))
+    return spreads[:, -1], second**2 / (fourth + 1e-300)
 
 
 def _partners(matching: Matching) -> tuple[np.ndarray, np.ndarray]:

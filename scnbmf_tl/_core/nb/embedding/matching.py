@@ -152,7 +152,9 @@ def _fit_shifts(parts: Parts, start: np.ndarray, cluster_variance: float) -> np.
         shifts -= shares @ shifts
     weights /= np.maximum(weights.sum(axis=0), 1e-30)
     freedom = np.maximum(1 - (weights**2).sum(axis=0), 0.05)
-    variances = (weights**2 * residuals).sum(axis=0) / freedom * (1 - shares) ** 2
+    # The weights favour small residuals, so those can understate what sampling gives.
+    residuals = np.maximum(residuals / freedom, cluster_variance / np.maximum(comparable, 0.5))
+    variances = (weights**2 * residuals).sum(axis=0) * (1 - shares) ** 2
     kept = 1 - _SHRINKAGE * variances / np.maximum((shifts**2).sum(axis=1), 1e-30)
     return shifts * np.sqrt(np.maximum(kept, 0))[:, None]
 
