@@ -12,11 +12,9 @@ Device: TypeAlias = Any
 
 def resolve_device(device: str | Device | None) -> Device:
     """Turn None (JAX's best), "cpu", "gpu", "gpu:1" or a JAX device into a JAX device."""
-    if _first_user() != os.getpid():
-        raise RuntimeError(
-            "This process was forked after a fit, and JAX hangs in such a process. Start workers "
-            'with `multiprocessing.get_context("spawn")`, or with joblib.'
-        )
+    # NMF on a CPU computes without JAX, and so does work in a forked process.
+    if _first_user() != os.getpid() and jax.default_backend() != "cpu":
+        refuse_forked()
     if device is None:
         return jax.local_devices()[0]
     if isinstance(device, jax.Device):
@@ -30,6 +28,15 @@ def resolve_device(device: str | Device | None) -> Device:
             f"JAX has no device {device!r} here; it has {present}. Leave `device` out, or install "
             "this package with its `cuda` or `tpu` extra."
         ) from None
+
+
+def refuse_forked() -> None:
+    """Raise, where JAX would hang."""
+    if _first_user() != os.getpid():
+        raise RuntimeError(
+            "This process was forked after a fit, and JAX hangs in such a process. Start workers "
+            'with `multiprocessing.get_context("spawn")`, or with joblib.'
+        )
 
 
 @cache

@@ -57,7 +57,7 @@ def vote(found: Neighbours, own: Neighbours, labels: np.ndarray) -> tuple[np.nda
         starts = np.arange(0, theirs.size + 1, theirs.shape[1])
         votes = sparse.csr_array((weights.ravel(), theirs.ravel(), starts))
         votes.sum_duplicates()
-        return votes.argmax(axis=1), votes.max(axis=1).toarray() / weights.sum(axis=1)
+        return votes.argmax(axis=1), votes.max(axis=1).toarray() / votes.sum(axis=1)
 
     (winners, shares), (own_winners, own_shares) = count(found), count(own)
     calibration = IsotonicRegression(out_of_bounds="clip").fit(own_shares, own_winners == labels)

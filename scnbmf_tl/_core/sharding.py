@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .devices import Device, resolve_device
+from .devices import Device, refuse_forked, resolve_device
 
 Devices: TypeAlias = str | Device | Sequence[str | Device] | Mesh | None
 
@@ -54,6 +54,7 @@ def _put(mesh: Mesh, split: PartitionSpec, arrays: Any) -> Any:
             NamedSharding(mesh, split), array, array.shape
         )
 
+    refuse_forked()
     arrays = jax.tree.map(narrow, arrays)
     # One device has one layout, so its programs are never compiled again for another.
     return jax.device_put(arrays, mesh.devices[0]) if mesh.size == 1 else jax.tree.map(put, arrays)

@@ -122,6 +122,22 @@ def test_a_response_of_one_type_is_removed_or_kept_and_never_reversed():
     assert by_group.mean().unstack().diff(axis=1)["b1"].abs().max() < 0.1
 
 
+@pytest.mark.filterwarnings("ignore:The batches")
+def test_a_stray_batch_of_another_type_leaves_the_others_correction_alone():
+    def batches(types, rng):
+        return np.where(types == 0, 2, rng.integers(2, size=len(types)))
+
+    def effects(types, codes, rng):
+        own_markers = np.outer(codes == 2, 3.0 * (np.arange(300) < 30))
+        return on_genes(types, codes, rng) + own_markers
+
+    adata = study(batches, effects)
+    snb.tl.nbmf(adata, 8, batch_key="batch")
+    assert adata.uns["nbmf"]["batches"]["linked"].tolist() == [True, True, False]
+    assert ari(adata) > 0.97
+    assert foreign_neighbours(adata[adata.obs["batch"] != "b2"]) > 0.45
+
+
 def test_a_sorted_sample_of_real_cells_keeps_its_type(data_folder):
     adata = ad.read_h5ad(data_folder / "labelled" / "baron_2donors_2000genes.h5ad")
     types, first = adata.obs["cell_type"], adata.obs["batch"] == adata.obs["batch"].iloc[0]

@@ -105,6 +105,27 @@ def test_labels_and_the_map_come_from_a_model_file_as_from_the_data(reference, n
     from_file.write_h5ad(tmp_path / "query.h5ad")
 
 
+def test_confidence_is_the_share_of_labels_that_are_right(reference, same_batch):
+    rng = np.random.default_rng(0)
+    for adata in (reference, same_batch):
+        # Nothing in the counts tells the two halves of type 0 apart.
+        is_second = (adata.obs["cell_type"] == "type_0") & (rng.random(800) < 0.5)
+        adata.obs["label"] = adata.obs["cell_type"].astype(str).mask(is_second, "twin")
+    snb.tl.transfer_labels(same_batch, reference, "label")
+    obs = same_batch.obs[same_batch.obs["label_predicted"] != "unknown"]
+    by_type = obs["label_confidence"].groupby(obs["cell_type"], observed=True).mean()
+    assert 0.4 < by_type["type_0"] < 0.62
+    assert by_type.drop("type_0").min() > 0.95
+
+
+def test_the_order_of_the_querys_genes_does_not_matter(reference, new_batch):
+    shuffled = new_batch[:, np.random.default_rng(0).permutation(400)].copy()
+    for query in (new_batch, shuffled):
+        snb.tl.project(query, reference)
+    assert distance(shuffled.obsm["X_nbmf"], new_batch.obsm["X_nbmf"]) < 1e-3
+    np.testing.assert_allclose(shuffled.obs["nbmf_misfit"], new_batch.obs["nbmf_misfit"], atol=0.05)
+
+
 def test_a_model_without_labels_adapts_but_holds_no_cell(reference, new_batch, tmp_path):
     snb.io.write_model(reference, tmp_path / "model.h5ad")
     entry = snb.io.read_model(tmp_path / "model.h5ad").uns["nbmf"]

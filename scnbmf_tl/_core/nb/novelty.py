@@ -73,7 +73,8 @@ def _residuals(
     counts: sparse.csr_array, design: Design, model: GeneModel, free: np.ndarray
 ) -> np.ndarray:
     """Return centred Pearson residuals of the most abundant genes, with their tails drawn in."""
-    genes = np.sort(np.argsort(-model.mean_counts, kind="stable")[:_MOST_GENES])
+    # In an order of their own, since the SVD's random numbers go by position.
+    genes = np.argsort(-model.intercepts, kind="stable")[:_MOST_GENES]
     model, residuals = model.of_genes(genes), counts[:, genes].toarray()
     family = model.family.narrowed()
     for rows in row_slices(len(residuals), len(genes), 2**18):

@@ -12,7 +12,7 @@ _PILOT_CELLS = 3072
 _LEAST_CELLS_PER_BATCH = 50
 # Up to this many cells, all are fitted in the end. A search for outliers would cost more.
 _WHOLE_CELLS = 25_000
-_MOST_OUTLIERS, _MOST_OUTLIER_SHARE = 1500, 0.1
+_MOST_OUTLIERS, _MOST_OUTLIER_SHARE = 1000, 0.1
 _LEAST_CELLS = 14_000
 # The share of the explained deviance that may be lost, on other cells, by fitting only a sample.
 _MOST_LOSS = 0.008
