@@ -43,7 +43,7 @@ def place_in_nb(
         checkpoint = checkpoints and Checkpoint.of(checkpoints, inputs)
         if checkpoint and (saved := checkpoint.load(Placement._make(Placement._fields))):
             return saved
-        placement = place_cells(counts, own, model, local_mesh(mesh), judge=with_likelihood)
+        placement = place_cells(counts, own, model, local_mesh(mesh), with_deviance=with_likelihood)
         if with_likelihood:
             saturated = saturated_by_cell(counts, model.family.dispersions)
             placement = placement._replace(log_likelihood=saturated - placement.deviance / 2)

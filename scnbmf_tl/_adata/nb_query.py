@@ -14,7 +14,7 @@ from .._core.nb.adaptation import SAMPLE_CELLS
 from .._core.nb.inference.samples import represent_design
 from .._core.nb.model.parameters import GeneModel
 from .._core.nb.model.predictor import Design
-from .._core.nb.padding import is_padded
+from .._core.nb.unmeasured import is_padded
 from .._core.sharding import Mesh, local_mesh
 from .._messages import Argument, Message
 from .counts import read_size_factors, scan_counts, warn_of_empty
@@ -111,7 +111,8 @@ def _genes_for_depth(
     if 0 < n_dropped <= 2 * others.sum():  # they stand for the genes that the reference has lost
         counted, total = counted | others, total + whole - means.sum()
     unfitted, covered = whole - means[fit.used].sum(), total - means[match.fitted].sum()
-    return counted, total, bool(covered < _LEAST_COVERAGE * unfitted > 1e-3 * whole)
+    has_unfitted_genes = unfitted > 0.02 * whole
+    return counted, total, bool(has_unfitted_genes and covered < _LEAST_COVERAGE * unfitted)
 
 
 def _is_padded(found: Scan, match: GeneMatch, design: Design, model: GeneModel, mesh: Mesh) -> bool:

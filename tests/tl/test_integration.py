@@ -99,6 +99,16 @@ def test_samples_within_studies(batch_key):
     assert share_recovered(adata.obsm["true_factors"], adata.obsm["X_nbmf"]) > 0.93
 
 
+def test_a_batch_of_empty_cells_is_left_out():
+    adata = study(lambda types, rng: np.r_[[2] * 5, rng.integers(2, size=995)], on_genes)
+    adata.X[:5] = 0
+    with pytest.warns(UserWarning, match="5 cells with no counts"):
+        snb.tl.nbmf(adata, 8, batch_key="batch")
+    assert adata.uns["nbmf"]["batches"]["level"].tolist() == ["b0", "b1"]
+    assert not adata.obsm["X_nbmf"][:5].any()
+    assert foreign_neighbours(adata[5:]) > 0.45
+
+
 def test_many_small_batches():
     adata = study(at_random(40), on_genes)
     snb.tl.nbmf(adata, 8, batch_key="batch")

@@ -26,7 +26,7 @@ from .model.predictor import Design
 from .novelty import score_novelty
 
 SAMPLE_CELLS = 3000
-# Fewer cells than this can't tell their batch from themselves.
+# With fewer cells, a batch effect can't be told from the cells' own variation.
 _LEAST_CELLS = 20
 # Residuals count as evidence only beyond this many standard deviations of their χ².
 _CHANCE = 6.0
@@ -44,7 +44,7 @@ class Adaptation(NamedTuple):
     novelty: np.ndarray  # of the sample's cells
 
 
-class _Residuals(NamedTuple):
+class _ResidualSums(NamedTuple):
     """Sums over each batch's cells, as batches x genes."""
 
     observed: np.ndarray  # counts, each weighted by 1 / (1 + φμ) as in the score
@@ -73,8 +73,8 @@ def adapt(
     `known_batches` are the rows of the reference's `known_correction` for the design's batches.
     Nothing is learnt if the model's means overflow.
     """
-    anchors, n_comps = landmarks.draw(max(counts.shape[0], 1000)), model.n_comps
-    batches = np.concatenate([design.batches, np.full(len(anchors), design.n_batches)])
+    references, n_comps = landmarks.draw(max(counts.shape[0], 1000)), model.n_comps
+    batches = np.concatenate([design.batches, np.full(len(references), design.n_batches)])
     is_reference, n_cells = np.arange(design.n_batches + 1) == design.n_batches, counts.shape[0]
 
     def with_effects(effects: np.ndarray) -> GeneModel:
@@ -91,7 +91,7 @@ def adapt(
     def match(
         free: np.ndarray, effects: np.ndarray, starts: list[bool]
     ) -> tuple[np.ndarray, Matching]:
-        points, known = np.vstack([corrected(free), anchors]), np.pad(effects, [(0, 1), (0, 0)])
+        points, known = np.vstack([corrected(free), references]), np.pad(effects, [(0, 1), (0, 0)])
         found = [
             match_batches(points, batches, model, known_effects=known, from_means=from_means)
             for from_means in starts
@@ -102,7 +102,7 @@ def adapt(
     if not np.isfinite(first.free).all():
         return None
     free = first.free
-    residuals = _residuals(counts, design, model, free, np.ones(n_cells))
+    residuals = _sum_residuals(counts, design, model, free, np.ones(n_cells))
     effects = residuals.log_ratios()
     unseen = _unseen_separation(residuals, n_reference_cells)
     placed = place_cells(counts, design, with_effects(effects), mesh).free if unseen.any() else free
@@ -121,7 +121,7 @@ def adapt(
     is_matched, correction = verdict.is_matched[:n_cells], None
     if strengths.any():
         placed[:, :n_comps] -= (matching.shifts - matching.shifts[-1])[design.batches]
-        residuals = _residuals(counts, design, with_effects(effects), placed, is_matched)
+        residuals = _sum_residuals(counts, design, with_effects(effects), placed, is_matched)
         effects = (effects + residuals.log_ratios()) * strengths[:-1, None]
         free = place_cells(counts, design, with_effects(effects), mesh).free
         points, matching = match(free, effects, [False])
@@ -138,7 +138,7 @@ def adapt(
         matched_shares=np.bincount(design.batches, is_matched, len(sizes)) / np.maximum(sizes, 1),
         is_linked=verdict.is_linked[:-1] | (sizes < _LEAST_CELLS),
         novelty=score_novelty(
-            counts, design, with_effects(effects), free=free, shifted=shifted, anchors=anchors
+            counts, design, with_effects(effects), free=free, shifted=shifted, references=references
         ),
     )
 
@@ -151,9 +151,9 @@ def _mismatch(matching: Matching, points: np.ndarray, batches: np.ndarray) -> fl
     return squares.mean() + _SHIFT_PENALTY * (shifts[batches[is_query]] ** 2).sum(axis=1).mean()
 
 
-def _residuals(
+def _sum_residuals(
     counts: sparse.csr_array, design: Design, model: GeneModel, free: np.ndarray, used: np.ndarray
-) -> _Residuals:
+) -> _ResidualSums:
     by_batch = indicators(design.batches, design.n_batches, used.astype(np.float32))
     observed, expected = np.full((2, design.n_batches, counts.shape[1]), 1e-12)
     family = model.family.narrowed()
@@ -161,10 +161,10 @@ def _residuals(
         means = model.means(free[rows], design.of_cells(rows))
         expected += by_batch[:, rows] @ family.information(means)
         observed += by_batch[:, rows] @ family.score(counts[rows].toarray(), means)
-    return _Residuals(np.maximum(observed + expected, 0), expected, by_batch.sum(axis=1))
+    return _ResidualSums(np.maximum(observed + expected, 0), expected, by_batch.sum(axis=1))
 
 
-def _unseen_separation(residuals: _Residuals, n_reference_cells: int) -> np.ndarray:
+def _unseen_separation(residuals: _ResidualSums, n_reference_cells: int) -> np.ndarray:
     """Return the squared length of each batch's mean residual, in units of one cell's noise."""
     # The 1 keeps a single count of a rare gene from passing for an effect.
     chi_squared = ((residuals.observed - residuals.expected) ** 2 / (residuals.expected + 1)).sum(1)

@@ -16,7 +16,7 @@ from .model.predictor import Design
 
 _LEAST_CELLS, _MOST_GENES = 50, 4000
 _N_NEIGHBOURS, _N_RESIDUAL_AXES, _RESIDUAL_WEIGHT = 10, 8, 0.5
-# How much more coherence counts where it exceeds that of the cell's rivals for the same anchors.
+# How much more coherence counts where it exceeds that of the cell's rivals for the same references.
 _RIVALRY_WEIGHT = 4.0
 # About three in a hundred cells of known types exceed a typical cell by this much.
 _MARGIN = 0.21
@@ -29,31 +29,31 @@ def score_novelty(
     *,
     free: np.ndarray,
     shifted: np.ndarray,
-    anchors: np.ndarray,
+    references: np.ndarray,
 ) -> np.ndarray:
     """Return about 0 for a typical cell, and above 1 for one that is probably of a new type.
 
-    `shifted` are the cells' factors with only their batch's shift removed. `anchors` stand for the
-    reference's cells.
+    `shifted` are the cells' factors with only their batch's shift removed. `references` stand
+    for the reference's cells.
     """
     if len(shifted) < _LEAST_CELLS:
         return np.zeros(len(shifted))
-    forth = find_neighbours(anchors, shifted, _N_NEIGHBOURS)
-    n_back = max(round(_N_NEIGHBOURS * len(shifted) / len(anchors)), 3)
-    back = find_neighbours(shifted, anchors, n_back)
+    forth = find_neighbours(references, shifted, _N_NEIGHBOURS)
+    n_back = max(round(_N_NEIGHBOURS * len(shifted) / len(references)), 3)
+    back = find_neighbours(shifted, references, n_back)
 
     def of_rivals(values: np.ndarray) -> np.ndarray:
-        """Average what each anchor has of its nearest cells, over each cell's nearest anchors."""
+        """Average over the cells nearest to each cell's nearest references."""
         return values.mean(axis=1)[forth.positions].mean(axis=1)
 
     one_sidedness = forth.distances.mean(axis=1) / (of_rivals(back.distances) + 1e-30)
 
-    residuals = _residuals(counts, design, model, free)
+    residuals = _pearson_residuals(counts, design, model, free)
     probes = np.random.default_rng(0).standard_normal((residuals.shape[1], 16), np.float32)
-    axes, strengths, _ = randomized_svd(
+    axes, singular_values, _ = randomized_svd(
         residuals.__matmul__, residuals.T.__matmul__, probes, rank=_N_RESIDUAL_AXES, n_power_steps=2
     )
-    both = np.hstack([_unit(shifted), _RESIDUAL_WEIGHT * _unit(axes * strengths)])
+    both = np.hstack([_unit(shifted), _RESIDUAL_WEIGHT * _unit(axes * singular_values)])
     alike = find_neighbours(both).positions
     starts = np.arange(0, alike.size + 1, alike.shape[1])
     weights = np.full(alike.size, 1 / alike.shape[1], np.float32)
@@ -69,7 +69,7 @@ def score_novelty(
     return (scores - np.quantile(scores, 0.4)) / _MARGIN
 
 
-def _residuals(
+def _pearson_residuals(
     counts: sparse.csr_array, design: Design, model: GeneModel, free: np.ndarray
 ) -> np.ndarray:
     """Return centred Pearson residuals of the most abundant genes, with their tails drawn in."""

@@ -59,7 +59,8 @@ def indicators(
 ) -> sparse.csc_array:
     """Return the groups x cells matrix that sums the cells of each group."""
     weights = np.ones(len(groups), np.float32) if weights is None else weights
-    return sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), (n_groups, len(groups)))
+    entries = weights, (groups, np.arange(len(groups)))
+    return sparse.csc_array(entries, (n_groups, len(groups)))
 
 
 def scatter(deviations: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

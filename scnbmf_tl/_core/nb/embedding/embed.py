@@ -88,7 +88,7 @@ def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool
         fit, corrected = plain.in_axes(*back), (corrected - back[0]) @ back[1]
         return fit.in_axes(*_choose_axes(corrected, fit.model.loadings, rotate=False))
     centred = corrected - (origin := corrected.mean(axis=0))
-    # Where batches differ in their means, they also differ in ways that no offset can remove.
+    # Where batches differ in their means, they also differ in ways that no displacement can remove.
     axes = damping(_DAMPING * between, matching.within)
     axes = axes @ rounding_axes(centred @ axes)
     return plain.in_axes(origin, axes @ principal_axes(centred @ axes, rotate=True))

@@ -1,7 +1,8 @@
 """Judging whether a batch's shift is technical, or only makes two different types coincide.
 
 One shift can lay any type on any other. It is believed if several distinct types show it. If only
-one does, it must be too distinct for two related types, and too mild for two unrelated ones.
+one does, the shift must be larger than the gap between related types, and smaller than the gap
+between unrelated ones.
 """
 
 from typing import NamedTuple

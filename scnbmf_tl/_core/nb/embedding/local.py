@@ -1,11 +1,11 @@
 """Removing what a batch does to only some types of cell.
 
-Cells belong softly to clusters, and a cell is moved by its batch's offsets in those clusters:
+Cells belong softly to clusters, and a cell is moved by its batch's displacements in those clusters:
 
-    correction_c = shift_b + Σ_j membership_cj x offset_jb
+    correction_c = shift_b + Σ_j membership_cj x displacement_jb
 
-An offset is the distance of the batch's part of a cluster from the whole, shrunk if it rests on few
-cells. A cluster that only one batch has therefore moves no further than the rest of that batch.
+A displacement is the distance of the batch's part of a cluster from the whole, shrunk if it rests
+on few cells. A cluster that only one batch has therefore moves by that batch's shift alone.
 """
 
 from typing import NamedTuple
@@ -27,10 +27,10 @@ from .matching import Matching, comparable_cells
 _MOST_CLUSTERS, _CELLS_PER_CLUSTER, _N_ROUNDS, _N_REFINEMENTS = 50, 30, 6, 2
 # The kernel's width, as a share of a cluster's variance.
 _WIDTH = 0.2
-# An offset that rests on this many cells is halved.
+# A displacement that rests on this many cells is halved.
 _PRIOR_CELLS = 4.0
-# How much the directions of the shifts, and of the offsets, are shrunk when cells are clustered.
-_SHIFT_DAMPING, _OFFSET_DAMPING = 4.0, 10.0
+# How much the directions of the shifts and the displacements are shrunk when cells are clustered.
+_SHIFT_DAMPING, _DISPLACEMENT_DAMPING = 4.0, 10.0
 
 
 class LocalCorrection(NamedTuple):
@@ -39,7 +39,7 @@ class LocalCorrection(NamedTuple):
     metric: np.ndarray  # memberships follow the distances in corrected factors @ metric
     centres: np.ndarray  # in that space, where the kernel's width is 1
     shifts: np.ndarray  # batches x components
-    offsets: np.ndarray  # batches x clusters x components
+    displacements: np.ndarray  # batches x clusters x components
 
     def __call__(self, factors: np.ndarray, batches: np.ndarray) -> np.ndarray:
         """Return the corrections. A batch of -1 gets none."""
@@ -50,7 +50,7 @@ class LocalCorrection(NamedTuple):
                 # Memberships are those of the corrected cell, so the two are found by turns.
                 for _ in range(2):
                     memberships = soft_memberships((shifted - moved) @ self.metric, self.centres, 1)
-                    moved = memberships.T @ self.offsets[batch]
+                    moved = memberships.T @ self.displacements[batch]
                 corrections[cells] = self.shifts[batch] + moved
         return corrections
 
@@ -60,7 +60,7 @@ class LocalCorrection(NamedTuple):
             metric=np.linalg.solve(axes, self.metric),
             centres=self.centres - origin @ self.metric,
             shifts=self.shifts @ axes,
-            offsets=self.offsets @ axes,
+            displacements=self.displacements @ axes,
         )
 
 
@@ -81,10 +81,12 @@ def fit_local_correction(
     shifted = factors - shifts[batches]
     n_clusters = int(np.clip(len(factors) // _CELLS_PER_CLUSTER, 1, _MOST_CLUSTERS))
     of_shifts = scatter(shifts[batches])
-    of_offsets = matching.bridges.T @ matching.bridges / _SHIFT_DAMPING
+    of_displacements = matching.bridges.T @ matching.bridges / _SHIFT_DAMPING
     corrected, clusters = shifted, None
     for _ in range(_N_ROUNDS):
-        metric = damping(_SHIFT_DAMPING * of_shifts + _OFFSET_DAMPING * of_offsets, matching.within)
+        metric = damping(
+            _SHIFT_DAMPING * of_shifts + _DISPLACEMENT_DAMPING * of_displacements, matching.within
+        )
         points = corrected @ metric
         if clusters is None:
             clusters = k_means(points - points.mean(axis=0), n_clusters)
@@ -93,21 +95,25 @@ def fit_local_correction(
         clusters, width = distances.argmin(axis=0), _WIDTH * distances.min(axis=0).mean() + 1e-12
         memberships = soft_memberships(points, centres, width)
 
-        offsets = _offsets(shifted, batches, memberships, targets) * strengths[:, None, None]
+        displacements = (
+            _displacements(shifted, batches, memberships, targets) * strengths[:, None, None]
+        )
         scale = 1 / np.sqrt(width)
-        correction = LocalCorrection(metric * scale, centres * scale, shifts, offsets)
+        correction = LocalCorrection(metric * scale, centres * scale, shifts, displacements)
         corrected = factors - correction(factors, batches)
         sizes = indicators(batches, len(shifts)) @ memberships.T
-        of_offsets = scatter(offsets.reshape(-1, factors.shape[1]), sizes.ravel())
-    # Soft clusters blur neighbouring types' offsets, so add what that has left.
+        of_displacements = scatter(displacements.reshape(-1, factors.shape[1]), sizes.ravel())
+    # Soft clusters blur neighbouring types' displacements, so add what that has left.
     for _ in range(_N_REFINEMENTS):
         memberships = soft_memberships(corrected @ correction.metric, correction.centres, 1)
-        offsets += _offsets(corrected, batches, memberships, targets) * strengths[:, None, None]
+        displacements += (
+            _displacements(corrected, batches, memberships, targets) * strengths[:, None, None]
+        )
         corrected = factors - correction(factors, batches)
-    return correction, of_shifts + of_offsets
+    return correction, of_shifts + of_displacements
 
 
-def _offsets(
+def _displacements(
     points: np.ndarray, batches: np.ndarray, memberships: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
     """Return how far each batch's part of each cluster lies from that of the `targets`, shrunk."""
@@ -118,5 +124,5 @@ def _offsets(
         sums[batch], sizes[batch] = own @ points[cells], own.sum(axis=1, keepdims=True)
     totals = sizes[targets].sum(axis=0) + 1e-30
     comparable = comparable_cells(sizes, np.maximum(totals - sizes * targets[:, None, None], 0))
-    offsets = sums / (sizes + 1e-30) - sums[targets].sum(axis=0) / totals
-    return offsets * comparable / (comparable + _PRIOR_CELLS)
+    displacements = sums / (sizes + 1e-30) - sums[targets].sum(axis=0) / totals
+    return displacements * comparable / (comparable + _PRIOR_CELLS)

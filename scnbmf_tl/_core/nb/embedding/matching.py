@@ -30,7 +30,7 @@ _SHRINKAGE = 3.0
 _LEAST_SEPARATION, _FULL_SEPARATION = 1.5, 2.5
 # A batch may do this many times as much to one type as it does to all, in squared distance.
 _MOST_OWN_EFFECT = 3.0
-# That must also be a small share of the variance between clusters, or within so many times the
+# A bridge must also be a small share of the variance between clusters, or within so many times the
 # residuals of the types that are matched already.
 _MINOR_SHARE, _MOST_RESIDUALS = 0.5, 30.0
 # Clusters are of different batches if their make-ups overlap less than this.

@@ -31,8 +31,8 @@ def fold_change_axes(factors: np.ndarray, loadings: np.ndarray, *, rotate: bool)
     gene_gram = effects.T @ effects / len(effects)
     variances, axes = _eigen(factors.T @ factors / len(factors), rotate)
     colouring = axes * np.sqrt(variances)
-    strengths, rotation = _eigen(colouring.T @ gene_gram @ colouring, rotate)
-    return (axes / np.sqrt(variances)) @ rotation * strengths ** (_SPREAD_POWER / 2)
+    eigenvalues, rotation = _eigen(colouring.T @ gene_gram @ colouring, rotate)
+    return (axes / np.sqrt(variances)) @ rotation * eigenvalues ** (_SPREAD_POWER / 2)
 
 
 def rounding_axes(factors: np.ndarray) -> np.ndarray:

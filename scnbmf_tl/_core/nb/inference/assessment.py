@@ -33,11 +33,11 @@ class Assessment(NamedTuple):
     uncertainty: list[CellUncertainty]  # for each block, on the devices
 
 
-class _Shared(NamedTuple):
+class _GeneSide(NamedTuple):
     gene_side: Any
     family: Family
     cell_priors: Any
-    gene_moments: Any  # m² + v above v, to make one product of two
+    gene_moments: Any  # m² + v stacked on v, so that one matrix product gives both sums
 
 
 def assess(job: Job, estimate: Estimate) -> Assessment:
@@ -48,7 +48,7 @@ def assess(job: Job, estimate: Estimate) -> Assessment:
     with np.errstate(all="ignore"):
         squares = estimate.gene_side**2
         moments = np.vstack([squares + variances, variances * (job.penalty.ridge is None)])
-        shared = _Shared(estimate.gene_side, estimate.family, estimate.priors.cells, moments)
+        shared = _GeneSide(estimate.gene_side, estimate.family, estimate.priors.cells, moments)
         n_terms = len(blanks)
         zeros = np.zeros((n_terms + 2 * terms.number, len(estimate.trend)))
         shared, zeros = replicate(blocks.mesh, (shared, zeros))
@@ -95,7 +95,11 @@ def _blank_terms(family: Family) -> LikelihoodTerms:
 
 @Program
 def _assess_block(
-    counts: jax.Array, design: BlockDesign, cell_side: jax.Array, shared: _Shared, total: jax.Array
+    counts: jax.Array,
+    design: BlockDesign,
+    cell_side: jax.Array,
+    shared: _GeneSide,
+    total: jax.Array,
 ) -> tuple[CellUncertainty, jax.Array]:
     """Add a block's sums to the `total`. They share one array, since each costs compile time."""
     means = design.means(cell_side, shared.gene_side)

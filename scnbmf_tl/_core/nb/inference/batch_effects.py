@@ -25,7 +25,8 @@ def estimate_batch_effects(
     fitted by iterative proportional fitting, on sums of cells.
     """
     weights, n_levels = is_matched.astype(np.float32), design.n_levels
-    combinations, batches = design.levels, design.batches
+    # A batch with no level is one of cells that were left out, so any level will do for it.
+    combinations, batches = np.maximum(design.levels, 0), design.batches
     by_batch = indicators(batches, len(combinations), weights).tocsr()
     by_cluster = indicators(clusters, clusters.max() + 1, weights).tocsr()
     observed, cluster_totals = (by_batch @ counts).toarray(), (by_cluster @ counts).toarray()

@@ -15,7 +15,7 @@ from scipy import sparse
 from ...compiled import Program
 from ...device_blocks import rows_per_block
 from ...sharding import replicate
-from ..model.family import Family, log1p
+from ..model.family import Family
 from ..model.parameters import GeneModel
 from ..model.predictor import Design, dot
 from .cells import BlockDesign, lay_out
@@ -42,7 +42,7 @@ class Placement(NamedTuple):
     log_likelihood: np.ndarray  # NaN unless a caller works it out, which takes gamma functions
 
 
-class _Shared(NamedTuple):
+class _FixedGenes(NamedTuple):
     """The model, with genes last and the prior's mean at zero."""
 
     free_rows: Any
@@ -67,9 +67,14 @@ class _Search(NamedTuple):
 
 
 def place_cells(
-    counts: sparse.csr_array, design: Design, model: GeneModel, mesh: Mesh, *, judge: bool = False
+    counts: sparse.csr_array,
+    design: Design,
+    model: GeneModel,
+    mesh: Mesh,
+    *,
+    with_deviance: bool = False,
 ) -> Placement:
-    """Find each cell's free values. Only with `judge` are its deviance and misfit worked out."""
+    """Find each cell's free values. Its deviance and misfit are 0 unless they are asked for."""
     n_rows = rows_per_block(counts.shape, mesh, cpu_share=_BLOCK_SHARE)
     shared = replicate(mesh, _share(model))
 
@@ -78,7 +83,9 @@ def place_cells(
         columns, limit = blocks.split(design.fixed_columns()), replicate(mesh, float(most_steps))
 
         def visit(index: int, counts: Any, _: None) -> tuple[Any, None]:
-            return _place_block(judge, counts, designs[index], columns[index], shared, limit), None
+            return _place_block(
+                with_deviance, counts, designs[index], columns[index], shared, limit
+            ), None
 
         return blocks.join(blocks.visit(visit)[0])
 
@@ -91,7 +98,7 @@ def place_cells(
     return Placement(free, deviance, misfit, n_steps, np.full_like(deviance, np.nan))
 
 
-def _share(model: GeneModel) -> _Shared:
+def _share(model: GeneModel) -> _FixedGenes:
     free, fixed, prior = model.free_rows(), model.fixed_rows(), model.prior
     fixed[0] += prior.mean @ free
     centres = prior.centres - prior.mean
@@ -102,7 +109,7 @@ def _share(model: GeneModel) -> _Shared:
     scales = np.sqrt(np.einsum("jkk->jk", hessians))
     correlations = hessians / scales[:, None] / scales[..., None]
     inverses = np.linalg.inv(correlations + _LEAST_INDEPENDENCE * np.eye(len(free)))
-    return _Shared(
+    return _FixedGenes(
         free_rows=free,
         fixed_rows=fixed,
         family=model.family,
@@ -117,11 +124,11 @@ def _share(model: GeneModel) -> _Shared:
 
 @Program.with_static(1)
 def _place_block(
-    judge: bool,
+    with_deviance: bool,
     counts: jax.Array,
     design: BlockDesign,
     fixed_columns: jax.Array,
-    shared: _Shared,
+    shared: _FixedGenes,
     most_steps: jax.Array,
 ) -> jax.Array:
     """Return each cell's values, deviance, misfit and number of steps, side by side."""
@@ -173,20 +180,20 @@ def _place_block(
     )
     n_steps = jnp.where(_is_moving(search), MOST_STEPS, search.n_steps)
     # An overflow leaves a cell where it started, so it must be passed on.
-    values = search.values + 0 * scales / scales
-    if not judge:
+    values = jnp.where(scales > 0, search.values, jnp.nan)
+    if not with_deviance:
         return jnp.column_stack([values, 0 * ones, 0 * ones, n_steps])
     means, all_genes = means_at(values), np.ones((counts.shape[1], 2), np.float32)
-    information = family.information(means)
     # On a CPU a product of matrices is far faster than a sum.
     deviance = dot(family.deviance(counts, means), all_genes)[:, 0]
-    # This is within a fifth of an entry's expected deviance, whatever its mean.
-    expected = 2 * dot(information * log1p(0.5 / (information + 1e-30)), all_genes)[:, 0]
+    expected = dot(family.typical_deviance(means), all_genes)[:, 0]
     penalty = (values * dot(values, shared.precision)).sum(axis=1)
     return jnp.column_stack([values, deviance, (deviance + penalty) / expected, n_steps])
 
 
-def _start(counts: jax.Array, baseline: jax.Array, shared: _Shared) -> tuple[jax.Array, jax.Array]:
+def _start(
+    counts: jax.Array, baseline: jax.Array, shared: _FixedGenes
+) -> tuple[jax.Array, jax.Array]:
     """Average the centres, and their Hessians' shapes, by a weighted Poisson likelihood."""
     logs = dot(shared.centres, shared.free_rows)
     likelihood = dot(counts, (logs * shared.weights).T)

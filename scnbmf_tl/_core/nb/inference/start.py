@@ -27,13 +27,13 @@ def choose_start(
     """Start with loadings of zero, where no mean can overflow."""
     counts, design, rates = job.counts, job.design, null_rates(job, noise.family)
     (n_cells, n_genes), terms = counts.shape, Terms.of(n_comps, gene_covariates.shape[1], design)
-    factors, strengths = _principal_components(job, n_comps, seed)
+    factors, eigenvalues = _principal_components(job, n_comps, seed)
     information = Family(noise.family.dispersions).information(rates)
     # The variance of the weakest factor that stands out from noise in a matrix of this size.
     detectable = 1 / (information.mean() * np.sqrt(n_cells * n_genes))
-    strengths = np.maximum(strengths, _START_ABOVE_FLOOR * detectable)
+    eigenvalues = np.maximum(eigenvalues, _START_ABOVE_FLOOR * detectable)
     # Both sides get the same norm, which is where a fixed ridge wants them.
-    spreads = (strengths * n_genes / n_cells) ** 0.25
+    spreads = (eigenvalues * n_genes / n_cells) ** 0.25
 
     cell_side = np.zeros((n_cells, terms.number))
     cell_side[:, terms.factors] = factors * spreads
@@ -42,7 +42,7 @@ def choose_start(
     gene_side[terms.gene_covariates], gene_side[terms.intercept] = gene_covariates.T, np.log(rates)
 
     cells, rows = np.zeros(terms.number), np.zeros(terms.number)
-    cells[terms.factors], rows[terms.factors] = spreads**2, strengths / spreads**2
+    cells[terms.factors], rows[terms.factors] = spreads**2, eigenvalues / spreads**2
     cells[terms.gene_covariates] = _GENE_COVARIATE_VARIANCE
     rows[terms.intercept], rows[terms.covariates] = _INTERCEPT_VARIANCE, _COVARIATE_VARIANCE
     priors = Priors(terms, cells, rows, gene_scales=np.ones(n_genes), floor=detectable)
@@ -88,5 +88,5 @@ def _principal_components(job: Job, n_comps: int, seed: int) -> tuple[np.ndarray
         rank=n_comps,
         n_power_steps=_POWER_STEPS,
     )
-    strengths = values.astype(np.float64) ** 2 / np.prod(counts.shape)
-    return residuals(components) * np.sqrt(counts.shape[0]), strengths
+    eigenvalues = values.astype(np.float64) ** 2 / np.prod(counts.shape)
+    return residuals(components) * np.sqrt(counts.shape[0]), eigenvalues

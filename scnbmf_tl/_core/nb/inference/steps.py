@@ -57,7 +57,7 @@ class _Geometry(NamedTuple):
     lasso: Any = None
 
 
-class _Shared(NamedTuple):
+class _CellObjective(NamedTuple):
     """What every block's cell step reads."""
 
     family: Family
@@ -84,7 +84,7 @@ def take_round(
     """Take a step at each of the `rates`, from an `estimate` whose means `last` has assessed."""
     mesh = job.blocks.mesh
     cell_ridge, geometry = freeze_objective(job, estimate, last)
-    shared = _Shared(estimate.family, cell_ridge, np.sqrt(estimate.priors.cells))
+    shared = _CellObjective(estimate.family, cell_ridge, np.sqrt(estimate.priors.cells))
     shared, geometry, gene_side, zeros = replicate(
         mesh, (shared, geometry, estimate.gene_side, (np.zeros_like(estimate.gene_side), 0.0))
     )
@@ -150,7 +150,7 @@ def _cell_step(
     cells: _Iterate,
     uncertainty: CellUncertainty,
     gene_side: jax.Array,
-    shared: _Shared,
+    shared: _CellObjective,
     rate: jax.Array,
     total: tuple[jax.Array, jax.Array],
 ) -> tuple[_Iterate, tuple[jax.Array, jax.Array]]:
@@ -176,7 +176,8 @@ def _step(
         # Soft-thresholding the Newton step gives a gradient that vanishes at the LASSO's optimum.
         target = side.values / jnp.where(variances > 0, variances, 1) - gradient
         gradient += jnp.clip(target, -lasso, lasso)
-    # Steps of a standard error are too slow at first, and steps of a spread too coarse at last.
+    # The unit is the geometric mean of the posterior's and the prior's standard deviations. The
+    # first alone would make the early steps too short, and the second the late ones too long.
     units = jnp.sqrt(jnp.sqrt(variances) * geometry.spreads) + 1e-30
     updates, state = optimizer.update(gradient * variances / units, side.state, side.values)
     values = side.values + rate * updates * units

@@ -99,6 +99,11 @@ class Family(NamedTuple):
         """Return the unit deviance."""
         return 2 * self.likelihood_terms(counts, means).half_deviance
 
+    def typical_deviance(self, means: Any) -> Any:
+        """Return 2w log(1 + 1 / 2w), with w the information: roughly the expected deviance."""
+        information = self.information(means)
+        return 2 * information * log1p(0.5 / (information + 1e-30))
+
     def likelihood_terms(self, counts: Any, means: Any) -> LikelihoodTerms:
         """Return each entry's share of the deviance and of its derivatives."""
         xp, sizes = _numpy(means), 1 / self.dispersions
