@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,8 +18,17 @@ def code_cells(notebook):
 
 
 @each_notebook
-def test_is_stored_without_outputs(notebook):
-    assert not any(cell["outputs"] for cell in code_cells(notebook))
+def test_is_stored_with_small_figures_and_nothing_of_the_machine(notebook):
+    cells = code_cells(notebook)
+    outputs = [output for cell in cells for output in cell["outputs"]]
+    figures = [output.get("data", {}).pop("image/png", None) for output in outputs]
+
+    assert any(figures)
+    assert notebook.stat().st_size < 300_000
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert not any("execution" in cell["metadata"] for cell in cells)  # timestamps
+    assert not any(output.get("name") == "stderr" or "traceback" in output for output in outputs)
+    assert not re.search(r"""[\s"'](/\w+){2}| at 0x""", json.dumps(outputs))
 
 
 @pytest.mark.tutorial
