@@ -40,7 +40,8 @@ def factors(
         As in `get.top_genes`. Usages are shown as shares of the cell's total, and nbmf's factors
         about their mean. Of more than 100,000 cells a fixed random sample is drawn.
     basis
-        The coordinates in `obsm`, with or without "X_". By default "umap", or else "spatial".
+        The coordinates in `obsm`, with or without "X_". By default "umap", or else "spatial", or
+        else the map of `tl.cluster_cells`.
     factors
         Which factors. By default the first 8.
     size
@@ -50,7 +51,8 @@ def factors(
     """
     fit = read_any_fit(adata, key)
     values, used = comparable_factors(adata, fit)
-    chosen, slot = choose_factors(factors, values.shape[1]), _find_basis(adata, basis)
+    chosen = choose_factors(factors, values.shape[1])
+    slot = _find_basis(adata, basis, fit.slots.key)
     places = np.asarray(adata.obsm[slot], dtype=float)[:, :2]
     cells = np.flatnonzero(used & np.isfinite(places).all(axis=1))
     # In random order, so that no batch is drawn over the others.
@@ -89,11 +91,13 @@ def factors(
     return finish(panels, show=show, return_fig=return_fig)
 
 
-def _find_basis(adata: AnnData, basis: str | None) -> str:
+def _find_basis(adata: AnnData, basis: str | None, key: str) -> str:
     maps = [
         name for name in adata.obsm if np.ndim(adata.obsm[name]) == 2 <= adata.obsm[name].shape[1]
     ]
-    for name in ("X_umap", "spatial", "X_spatial") if basis is None else (basis, f"X_{basis}"):
+    # An NMF fit has no map of its own, so it borrows that of the count model.
+    defaults = "X_umap", "spatial", "X_spatial", f"X_{key}_umap", "X_nbmf_umap"
+    for name in defaults if basis is None else (basis, f"X_{basis}"):
         if name in maps:
             return name
     raise KeyError(

@@ -62,6 +62,16 @@ def test_a_map_of_the_factors_numbers_its_axes_from_zero(fitted):
     assert (panel.get_xlabel(), panel.get_ylabel()) == ("Factor 0", "Factor 1")
 
 
+@pytest.mark.parametrize(("clustered", "shown"), [("own", "own"), ("nbmf", "nmf")])
+def test_the_map_of_cluster_cells_is_found(counts, clustered, shown):
+    tl.nbmf(counts, 4, key_added=clustered)
+    tl.nmf(counts, 3)
+    tl.cluster_cells(counts, clustered)
+    dots = pl.factors(counts, shown, factors=0, show=False)[0].collections[0]
+    places = counts.obsm[f"X_{clustered}_umap"]
+    np.testing.assert_allclose(np.sort(dots.get_offsets()[:, 0]), np.sort(places[:, 0]))
+
+
 def test_a_bicluster_has_gene_names_and_a_class_track(programmes):
     programmes.uns["cell_type_colors"] = ["red", "green", "blue"]
     panel = pl.biclusters(programmes, "nmf", n_genes=150, annotate="cell_type", show=False)
