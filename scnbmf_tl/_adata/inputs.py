@@ -56,8 +56,8 @@ def locate_matrix(adata: AnnData, layer: str | None, use_raw: bool = False) -> t
             raise ValueError("adata has no `raw`. Leave `use_raw` out.")
         return adata.raw.X, RAW
     if layer is not None and layer not in layer_names(adata):
-        layers = Wording("adata.layers", "the input")
-        raise KeyError(layers + f" has no {layer!r}. Its layers are {layer_names(adata)}.")
+        lacks = Wording("adata.layers has no", "the input has no layer")
+        raise KeyError(lacks + f" {layer!r}. Its layers are {layer_names(adata)}.")
     stored = adata.X if layer is None else adata.layers[layer]
     if stored is None:
         also = "" if adata.raw is None else ", or `use_raw=True`"

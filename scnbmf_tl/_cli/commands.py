@@ -66,7 +66,8 @@ def _analyse(request: Request, cautions: Sequence[str]) -> None:
         raise KeyError(f"`--annotate` names {unknown}, but the samples have {[*adata.obs]}.")
     given = annotations_of(adata, own.get("gene_symbols"))
     check_writable(adata, home)
-    print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes.", flush=True)
+    folded = ", counted after folding" * own.get("make_nonnegative", "").startswith("fold")
+    print(f"Read {adata.n_obs:,} samples x {adata.n_vars:,} genes{folded}.", flush=True)
     if len(own["input"]) > 1 and request.command == "nbmf":
         request.fit.setdefault("batch_key", "batch")
     outcome = _ANALYSES[request.command](adata, request, given)

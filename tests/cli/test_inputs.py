@@ -26,7 +26,8 @@ def result():
 def test_transposed_normalised_and_folded(succeeds, table):
     table.T.to_csv("wide.tsv", sep="\t")
     options = "--transpose --delimiter tab --normalize center_genes --make-nonnegative fold_genes"
-    succeeds(*NMF, "wide.tsv", *options.split())
+    run = succeeds(*NMF, "wide.tsv", *options.split())
+    assert "30 samples x 120 genes, counted after folding." in run.out
     assert_allclose(result().iloc[:, ::2], (table.T - table.T.mean()).clip(lower=0), atol=1e-5)
     assert not Path("out/model.h5ad").exists()
 
@@ -193,7 +194,7 @@ def test_normalised_values_point_to_the_counts(refuses, counts):
         ("table.csv --normalize center", "`--make-nonnegative subtract_min`"),
         ("table.csv --annotate age", "`--annotate` names ['age']"),
         ("table.csv --gene-threshold 7", "`--gene-threshold` must lie between 0 and 1"),
-        ("table.csv --layer counts", "the input has no 'counts'"),
+        ("table.csv --layer counts", "the input has no layer 'counts'"),
         ("table.csv --mask-var chosen", "the gene annotation has no column 'chosen'"),
         ("table.csv -o table.csv/out", "table.csv is a file"),
     ],
