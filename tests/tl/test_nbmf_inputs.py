@@ -123,7 +123,7 @@ def test_uint8_totals_do_not_overflow(counts):
 def test_64_bit_mode_changes_nothing(counts, fitted):
     jax.config.update("jax_enable_x64", True)
     try:
-        snb.tl.nbmf(counts, 4, optimizer=optax.adam(1.0, b1=0.7, b2=0.9))
+        snb.tl.nbmf(counts, 4, optimizer=optax.adam(1.0, b1=0.7, b2=0.9, eps=1e-2))
     finally:
         jax.config.update("jax_enable_x64", False)
     np.testing.assert_allclose(counts.obsm["X_nbmf"], fitted.obsm["X_nbmf"], atol=1e-4)
