@@ -24,7 +24,7 @@ _LEAST_CELLS_PER_LABEL = 100
 class Atlas(NamedTuple):
     """A sample of a reference's cells, with no names and no counts."""
 
-    factors: np.ndarray
+    embedding: np.ndarray
     labels: Mapping[str, pd.Categorical]
     umap: np.ndarray | None
 
@@ -35,7 +35,7 @@ class Atlas(NamedTuple):
             for column, values in self.labels.items()
         ]
         stored = {
-            "factors": self.factors,
+            "embedding": self.embedding,
             "labels": {str(n): each for n, each in enumerate(labels)},
         }
         return stored if self.umap is None else stored | {"umap": self.umap}
@@ -44,7 +44,7 @@ class Atlas(NamedTuple):
 def read_landmarks(reference: AnnData, fit: StoredFit) -> Landmarks | None:
     """Sum up the reference's cells, or warn that a model from the first release has none."""
     if (used := read_slot(reference, "obs", fit.slots.column("used"), False)).any():
-        return find_landmarks(fit.factors[used])
+        return find_landmarks(np.hstack([fit.factors[used], fit.embedding[used]]))
     if "landmarks" in fit.uns:
         return Landmarks(**fit.uns["landmarks"])
     problem = "This model was saved without what is needed to adapt to a new batch, so each cell "
@@ -66,7 +66,7 @@ def read_atlas(reference: AnnData, fit: StoredFit, labels: Sequence[str] = ()) -
     kept = np.random.default_rng(0).permutation(np.flatnonzero(chosen))
     umap = read_umap(reference, fit)
     return Atlas(
-        factors=fit.factors[used[kept]].astype(np.float32),
+        embedding=fit.embedding[used[kept]].astype(np.float32),
         labels={name: values[kept] for name, values in columns.items()},
         umap=None if umap is None else umap[used[kept]].astype(np.float32),
     )
@@ -82,7 +82,7 @@ def read_umap(adata: AnnData, fit: StoredFit) -> np.ndarray | None:
 
 
 def _stored_atlas(fit: StoredFit, labels: Sequence[str]) -> Atlas:
-    stored = fit.uns.get("atlas", {"factors": fit.factors, "labels": {}})
+    stored = fit.uns.get("atlas", {"embedding": fit.embedding, "labels": {}})
     columns = {
         str(each["column"]): pd.Categorical.from_codes(each["codes"], pd.Index(each["names"]))
         for each in stored["labels"].values()
@@ -91,7 +91,7 @@ def _stored_atlas(fit: StoredFit, labels: Sequence[str]) -> Atlas:
         held = f" It has {list(columns)}." if columns else ""
         problem = f"The model was saved without the labels {missing}.{held} Save it again with "
         raise KeyError(Message(problem, Argument("labels", list(labels)), "."))
-    return Atlas(stored["factors"], columns, stored.get("umap"))
+    return Atlas(stored["embedding"], columns, stored.get("umap"))
 
 
 def _read_labels(reference: AnnData, name: str, used: np.ndarray) -> pd.Categorical:

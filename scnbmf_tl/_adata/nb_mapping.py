@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.nb.adaptation import Adaptation, adapt
+from .._core.nb.embedding.denoised import sum_unmeasured
 from .._core.neighbours import find_neighbours, interpolate
 from .._core.sharding import Mesh, local_mesh
 from .atlas import read_atlas, read_landmarks
@@ -17,7 +18,7 @@ from .feedback import warn
 from .nb_batches import describe_batches, read_correction, warn_of_unlinked
 from .nb_projection import MOST_STEPS, place_in_nb
 from .nb_query import Query, read_query
-from .nb_results import FittedCells, nb_result, read_terms
+from .nb_results import FittedCells, nb_result, read_embedder, read_gene_model, read_terms
 from .reference import GeneMatch
 from .results import Result, Slots, StoredFit, read_slot, spread
 from .stream import Source
@@ -82,6 +83,14 @@ def map_to_nb(
         )
         warn_of_unlinked(entry["batches"], others="the reference")
 
+    def correct(factors: np.ndarray, batches: np.ndarray) -> np.ndarray:
+        if correction:
+            factors = factors - correction(factors, known_batches[batches])
+        if adaptation and adaptation.correction:
+            factors = factors - adaptation.correction(factors, batches)
+        return factors
+
+    embedder = read_embedder(reference, fit, match.fitted)
     placed = place_in_nb(
         query,
         source,
@@ -89,19 +98,25 @@ def map_to_nb(
         genes=match.used,
         design=design,
         model=model,
+        correct=correct,
+        embedder=embedder,
         mesh=mesh,
         progress=progress,
         with_likelihood=True,
     )
-    free = placed.free
+    free, embedding = placed.free, placed.embedding
+    missing = np.setdiff1d(np.flatnonzero(fit.used), match.fitted)
+    if len(missing) and (rest := read_embedder(reference, fit, missing)):
+        unmeasured = read_gene_model(reference, fit, missing)
+        embedding[given.cells] += sum_unmeasured(
+            placed.factors[given.cells], unmeasured, rest.depth, rest.gene_weights
+        )
+    if embedder and adaptation and adaptation.realign:
+        realignment = adaptation.realign(embedding[given.sampled])
+        embedding -= realignment(embedding, np.where(given.cells, design.batches, -1))
     if given.fits_depth:
         design = design._replace(library_sizes=design.library_sizes * np.exp(free[:, -1]))
         free, model = free[:, :-1], model.without_free_depth()
-    factors = corrected = free[:, : model.n_comps]
-    if correction:
-        corrected = corrected - correction(corrected, known_batches[design.batches])
-    if adaptation and adaptation.correction:
-        corrected = corrected - adaptation.correction(corrected, design.batches)
     entry |= {
         "terms": terms if len(terms) else None,
         "converged": bool(placed.n_steps.max() < MOST_STEPS),
@@ -114,12 +129,14 @@ def map_to_nb(
         read_slot(reference, "var", fit.slots.column(name), 0)
         for name in ("mean", "dispersion_trend")
     )
-    corrections = None if corrected is factors else factors - corrected
     result = nb_result(
         slots,
         entry,
-        cells=FittedCells(free, design, given.cells, corrections),
+        cells=FittedCells(free, design, given.cells),
+        factors=placed.factors,
+        embedding=embedding,
         model=model,
+        embedder=embedder,
         genes=match.used,
         per_gene={
             "mean": spread(means[match.positions[is_shared]], is_shared),
@@ -128,10 +145,10 @@ def map_to_nb(
     )
     obs[slots.column("misfit")] = placed.misfit
     if adaptation:
-        obs[slots.column("misfit")] = _novelty(adaptation, given, corrected, placed.misfit)
+        obs[slots.column("misfit")] = _novelty(adaptation, given, placed.factors, placed.misfit)
     obsm, atlas = dict(result.obsm), read_atlas(reference, fit)
     if atlas.umap is not None:
-        places = interpolate(find_neighbours(atlas.factors, corrected[given.cells]), atlas.umap)
+        places = interpolate(find_neighbours(atlas.embedding, embedding[given.cells]), atlas.umap)
         obsm[f"X_{slots.key}_umap"] = spread(places, given.cells, np.nan)
     return result._replace(obs={**result.obs, **obs}, obsm=obsm)
 

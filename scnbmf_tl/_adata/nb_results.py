@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._core.nb.embedding.embedder import Embedder
 from .._core.nb.fit import NBFit
 from .._core.nb.model.family import Family
 from .._core.nb.model.parameters import CellPrior, GeneModel, separate_variances
@@ -24,7 +25,6 @@ class FittedCells(NamedTuple):
     free: np.ndarray  # factors, then the gene covariates' coefficients
     design: Design
     used: np.ndarray
-    corrections: np.ndarray | None = None  # subtracted from the factors to integrate batches
 
     def means(self, model: GeneModel, cells: np.ndarray | slice) -> np.ndarray:
         """Return some cells' means before any dropout."""
@@ -38,7 +38,7 @@ def describe_fit(fit: NBFit, given: NBInput, params: Mapping[str, Any]) -> dict[
         given.terms,
         design,
         counts.cells,
-        effects=design.effects_by_batch(fit.embedding.model.batch_effects.T),
+        effects=design.effects_by_batch(fit.factorization.model.batch_effects.T),
         matched_shares=fit.matched_shares,
         is_linked=fit.is_linked,
     )
@@ -46,7 +46,7 @@ def describe_fit(fit: NBFit, given: NBInput, params: Mapping[str, Any]) -> dict[
         "params": {name: value for name, value in params.items() if value not in (None, [])},
         "terms": given.terms if len(given.terms) else None,
         "batches": batches if design.n_levels else None,
-        "local_correction": store_correction(fit.embedding.correction, design),
+        "local_correction": store_correction(fit.factorization.correction, design),
         "converged": fit.history.converged,
         "n_iter": fit.history.n_iter,
         "loss": fit.history.losses,
@@ -66,22 +66,35 @@ def nb_result(
     entry: Mapping[str, Any],
     *,
     cells: FittedCells,
+    factors: np.ndarray,
+    embedding: np.ndarray,
     model: GeneModel,
+    embedder: Embedder | None,
     genes: np.ndarray,
     per_gene: Mapping[str, np.ndarray],
 ) -> Result:
-    """Lay out a fit as `tl.nbmf` documents it. `per_gene` are more columns for all of `var`."""
-    factors, coefficients = np.hsplit(cells.free.astype(np.float32, copy=False), [model.n_comps])
-    obsm = {slots.factors: factors, slots.column("gene_covariates"): coefficients}
-    if cells.corrections is not None:
-        corrections = (cells.corrections * cells.used[:, None]).astype(np.float32)
-        obsm |= {slots.factors: factors - corrections, slots.column("correction"): corrections}
+    """Lay out a fit as `tl.nbmf` documents it. `per_gene` are more columns for all of `var`.
+
+    `factors` are the cells' own, corrected for batches.
+    """
+    own, coefficients = np.hsplit(cells.free, [model.n_comps])
+    obsm = {
+        slots.embedding: embedding,
+        slots.column("factors"): factors,
+        slots.column("gene_covariates"): coefficients,
+    }
+    if (corrections := own - factors).any():
+        obsm[slots.column("correction")] = corrections
     varm = {
         slots.key: model.loadings,
         slots.column("uncertainty"): model.loading_variances[:, None],
         slots.column("coefficients"): np.hstack([model.coefficients, model.batch_effects]),
         slots.column("gene_covariates"): model.gene_covariates,
     }
+    if embedder:
+        stored = embedder._asdict()
+        varm[slots.column("embedding")] = stored.pop("gene_weights")
+        entry = {**entry, "embedder": stored}
     var = {
         "intercept": model.intercepts,
         "dispersion": model.family.dispersions,
@@ -92,7 +105,11 @@ def nb_result(
     return Result(
         slots,
         {**entry, "cell_prior": model.prior._asdict()},
-        obsm={name: np.ascontiguousarray(values) for name, values in obsm.items() if values.size},
+        obsm={
+            name: np.ascontiguousarray(values, np.float32)
+            for name, values in obsm.items()
+            if values.size
+        },
         varm={
             name: spread(values.astype(np.float32), genes)
             for name, values in varm.items()
@@ -146,6 +163,14 @@ def read_gene_model(
         family=Family(column("dispersion"), dropout),
         prior=prior,
     )
+
+
+def read_embedder(adata: AnnData, fit: StoredFit, genes: np.ndarray) -> Embedder | None:
+    """Return the embedder of the genes at these positions. Format 1 has none."""
+    if "embedder" not in fit.uns:
+        return None
+    weights = read_slot(adata, "varm", fit.slots.column("embedding"), 0)
+    return Embedder(gene_weights=weights[genes], **fit.uns["embedder"])
 
 
 def read_cells(adata: AnnData, fit: StoredFit, *, covariates: bool = True) -> FittedCells:

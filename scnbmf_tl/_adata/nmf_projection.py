@@ -84,7 +84,7 @@ def project_nmf(
     }
     if batches and "batch_baseline" in fit.uns and placed.used.any():
         uns = describe_batches(placed.usages[placed.used], placed.used, batches) | uns
-    return Result(slots, uns, {slots.factors: placed.usages}, varm, obs, var)
+    return Result(slots, uns, {slots.embedding: placed.usages}, varm, obs, var)
 
 
 def project_source(

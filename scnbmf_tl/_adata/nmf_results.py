@@ -85,7 +85,7 @@ def fit_result(
     if given.scales is not None:
         loadings = loadings * given.scales.astype(np.float32)[:, None]
         var[slots.column("scale")] = spread(given.scales, given.genes)
-    obsm = {slots.factors: spread(fit.usages, given.cells)}
+    obsm = {slots.embedding: spread(fit.usages, given.cells)}
     return Result(slots, uns, obsm, {slots.key: spread(loadings, given.genes)}, obs, var)
 
 

@@ -23,18 +23,18 @@ from .inputs import read_column
 FORMAT_VERSION = 2
 _AXES = ("obsm", "varm", "obs", "var")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
-# The slots that each method may write, so that a clash is found before the fit. {key} and {factors}
-# stand for the fields of `Slots`.
+# The slots that each method may write, so that a clash is found before the fit. {key} and
+# {embedding} stand for the fields of `Slots`.
 _NMF_SLOTS = {
-    "obsm": "{factors}",
+    "obsm": "{embedding}",
     "varm": "{key} {key}_type_profiles",
     "obs": "{key}_used {key}_cluster {key}_misfit {key}_fit",
     "var": "{key}_used {key}_cluster {key}_scale",
 }
 POSSIBLE_SLOTS = {
     "nbmf": {
-        "obsm": "{factors} {key}_gene_covariates {key}_correction X_{key}_umap",
-        "varm": "{key} {key}_uncertainty {key}_coefficients {key}_gene_covariates",
+        "obsm": "{embedding} {key}_factors {key}_gene_covariates {key}_correction X_{key}_umap",
+        "varm": "{key} {key}_embedding {key}_uncertainty {key}_coefficients {key}_gene_covariates",
         "obs": "{key}_used {key}_offset {key}_batch {key}_misfit {key}_fit",
         "var": "{key}_used {key}_intercept {key}_mean {key}_dropout {key}_dispersion "
         "{key}_dispersion_trend",
@@ -44,7 +44,7 @@ POSSIBLE_SLOTS = {
     "consensus_rank": {"obs": "{key}_fit"},
     "consensus_at_rank": {"obsm": "{key}_runs", "obs": "{key} {key}_confidence {key}_order"},
     "dispersion": {"var": "{key} {key}_used {key}_mean {key}_trend"},
-    "transfer_labels": {"obs": "{factors}_predicted {factors}_confidence"},
+    "transfer_labels": {"obs": "{embedding}_predicted {embedding}_confidence"},
     "deviant_genes": {"var": "highly_variable deviance deviance_ratio"},
 }
 
@@ -54,7 +54,7 @@ class Slots(NamedTuple):
 
     method: str
     key: str  # in uns and varm
-    factors: str  # in obsm
+    embedding: str  # in obsm
 
     def column(self, name: str) -> str:
         """Name a column of `obs` or `var`."""
@@ -77,7 +77,8 @@ class StoredFit(NamedTuple):
 
     slots: Slots
     uns: Mapping[str, Any]
-    factors: np.ndarray  # cells x components
+    embedding: np.ndarray  # cells x components, for distances
+    factors: np.ndarray  # cells x components, which the loadings multiply
     loadings: np.ndarray  # all genes x components
     used: np.ndarray  # the genes that took part
 
@@ -172,12 +173,14 @@ def stored_keys(adata: AnnData, methods: Collection[str]) -> list[str]:
 
 
 def read_fit(adata: AnnData, key: str, methods: Collection[str]) -> StoredFit:
-    """Find a factorization. Its factors are the first `obsm` slot that it wrote."""
+    """Find a factorization. Its embedding is the first `obsm` slot that it wrote."""
     entry = read_entry(adata, key, methods)
     slots = Slots(entry["method"], key, str(entry["slots"]["obsm"][0]))
-    factors, loadings = read_slot(adata, "obsm", slots.factors, 0), read_slot(adata, "varm", key, 0)
+    embedding = factors = read_slot(adata, "obsm", slots.embedding, 0)
+    if slots.column("factors") in entry["slots"]["obsm"]:
+        factors = read_slot(adata, "obsm", slots.column("factors"), 0)
     used = read_slot(adata, "var", slots.column("used"), False)
-    return StoredFit(slots, entry, factors, loadings, used)
+    return StoredFit(slots, entry, embedding, factors, read_slot(adata, "varm", key, 0), used)
 
 
 def read_slot(adata: AnnData, axis: str, name: str, fill: float | str) -> np.ndarray:

@@ -45,10 +45,11 @@ def fit_tables(adata: AnnData, key: str, given: Annotations, labels: Sequence[st
     entry, genes = adata.uns[key], adata.var[f"{key}_used"].to_numpy(dtype=bool)
     about_genes = given.genes[genes].rename_axis("gene")
     samples, names = adata.obs_names.rename("sample"), about_genes.index
-    factors, loadings = (
-        adata.obsm[f"X_{key}" if key == entry["method"] else key],
-        adata.varm[key][genes],
-    )
+    factors = adata.obsm[f"X_{key}" if key == entry["method"] else key]
+    if f"{key}_factors" in entry["slots"]["obsm"]:
+        yield "embedding", _by_factor(factors, samples)
+        factors = adata.obsm[f"{key}_factors"]
+    loadings = adata.varm[key][genes]
     yield "factors", _by_factor(factors, samples)
     yield "loadings", _by_factor(loadings, names)
     columns = {f"{key}_{name}": name for name in ("cluster", "misfit")}

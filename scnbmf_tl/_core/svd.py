@@ -11,7 +11,7 @@ Product = Callable[[np.ndarray], np.ndarray]
 def randomized_svd(
     times: Product, transposed_times: Product, probes: np.ndarray, *, rank: int, n_power_steps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return U, s and Vᵀ (Halko et al. 2011). `probes` are random columns, more than `rank`."""
+    """Return U, s and Vᵀ (Halko et al. 2011). `probes` are `rank` columns or more."""
 
     def orthonormal(vectors: np.ndarray) -> np.ndarray:
         return linalg.qr(vectors, mode="economic", check_finite=False)[0]

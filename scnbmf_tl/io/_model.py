@@ -41,8 +41,8 @@ def write_model(
     key
         The fit to save. By default all of them.
     labels
-        Columns of `obs` for `tl.transfer_labels`. The file then holds the factors, these labels and
-        any UMAP of about 20,000 cells, without their names. Otherwise it holds no single cell.
+        Columns of `obs` for `tl.transfer_labels`. The file then holds the embedding, these labels
+        and any UMAP of about 20,000 cells, without their names. Otherwise it holds no single cell.
     overwrite
         Replace a file that isn't a model, such as one with cells. A model is always replaced.
     """

@@ -32,7 +32,7 @@ def factors(
     """Colour a UMAP, or spatial coordinates, by each factor.
 
     Each panel has the factor's number, from 0 as in all our tables, and its top genes. scanpy
-    numbers the axes of an embedding from 1, so its "X_nbmf1" is factor 0.
+    numbers the axes of an embedding from 1, so its "nbmf_factors1" is factor 0.
 
     Parameters
     ----------
@@ -80,7 +80,7 @@ def factors(
         panel.set_title(f"Factor {factor}\n{names}", fontsize=TEXT_POINTS + 1)
         panel.set(xticks=[], yticks=[])
         panel.spines[:].set_visible(False)
-        if slot == fit.slots.factors:
+        if np.array_equal(places, fit.factors[:, :2]):
             panel.set(xlabel="Factor 0", ylabel="Factor 1")
         if slot.endswith("spatial"):  # as in an image, and in scanpy's spatial plots
             panel.set_aspect("equal")

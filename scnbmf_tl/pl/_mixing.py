@@ -46,7 +46,10 @@ def batch_mixing(
     """
     if batch_key is None or use_rep is None:
         slots = read_any_fit(adata, key).slots
-        batch_key, use_rep = batch_key or batch_columns(adata, slots.key), use_rep or slots.factors
+        batch_key, use_rep = (
+            batch_key or batch_columns(adata, slots.key),
+            use_rep or slots.embedding,
+        )
     if not batch_key:
         raise ValueError("The fit has no batches. Pass a column of adata.obs as `batch_key`.")
     panel = draw_mixing(assess_integration(adata, batch_key, groupby, use_rep), groupby, ax)

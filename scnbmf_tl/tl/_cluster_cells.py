@@ -52,7 +52,7 @@ def cluster_cells(
     used = np.asarray(adata.obs[fit.slots.column("used")], dtype=bool)
     column, embedding = fit.slots.column("cluster"), f"X_{key}_umap"
     umap = umap and embedding not in fit.uns["slots"]["obsm"]
-    points = np.ascontiguousarray(fit.factors[used], dtype=np.float32)
+    points = np.ascontiguousarray(fit.embedding[used], dtype=np.float32)
     clusters, places = np.zeros(len(points), dtype=int), None
     if len(points) > 2 and points.any():
         neighbors = graph.neighbor_graph(points, seed)

@@ -68,7 +68,7 @@ def nbmf(
     """Factorize raw counts under a negative binomial model (after Sun et al. 2019).
 
     log mean = offset + intercept + factors @ loadings.T, and variance = mean + dispersion x mean².
-    The factors take the place of principal components: `sc.pp.neighbors(adata, use_rep="X_nbmf")`.
+    Its embedding takes the place of PCA's: `sc.pp.neighbors(adata, use_rep="X_nbmf")`.
 
     Parameters
     ----------
@@ -146,11 +146,14 @@ def nbmf(
     -------
     The copy, if one was asked for. Cells and genes that weren't used get zeros in these slots:
 
-    `obsm["X_nbmf"]`, `varm["nbmf"]`
+    `obsm["X_nbmf"]`
+        The embedding, for neighbours and clusters. It joins the factors with the genes' denoised
+        expression, and each column lies close to its factor.
+    `obsm["nbmf_factors"]`, `varm["nbmf"]`
         Factors and loadings, in order of the deviance that they explain.
     `obsm["nbmf_correction"]`
         If batches were corrected: what was subtracted from the model's own factors to give
-        `X_nbmf`.
+        `nbmf_factors`.
     `obs["nbmf_offset"]`
         The log of the library size or size factor.
     `var["nbmf_intercept"]`, `var["nbmf_dispersion"]`, `var["nbmf_dispersion_trend"]`
@@ -163,8 +166,8 @@ def nbmf(
         With gene covariates: the cells' coefficients, and the standardised covariates.
     `var["nbmf_dropout"]`
         With zero inflation: each gene's rate.
-    `varm["nbmf_uncertainty"]`
-        What `tl.project` needs to shrink new cells as these were.
+    `varm["nbmf_uncertainty"]`, `varm["nbmf_embedding"]`
+        What `tl.project` needs to shrink and to embed new cells as these were.
     `obs["nbmf_used"]`, `var["nbmf_used"]`
         Which cells and genes were fitted.
     `obs["nbmf_fit"]`
@@ -231,30 +234,38 @@ def nbmf(
             mesh=mesh,
             find_outliers=None if max_cells is None else partial(find_outliers, source, counts),
         )
-    model, correction = fit.embedding.model, fit.embedding.correction
+    model = fit.factorization.model
     entry = describe_fit(fit, given, params)
     _warn_of_outcome(fit, params)
     warn_of_unlinked(entry["batches"], others="the others")
     if len(fit.cells) == counts.cells.sum():
-        free = spread(fit.embedding.free, counts.cells)
+        free, factors, embedding = (
+            spread(values, counts.cells)
+            for values in (fit.factorization.free, fit.factors, fit.embedding)
+        )
     else:
-        free = place_in_nb(
+        placed = place_in_nb(
             adata,
             source,
             cells=counts.cells,
             genes=counts.genes,
             design=given.design,
             model=model,
+            correct=fit.factorization.corrected,
+            embedder=fit.embedder,
             mesh=mesh,
             progress=progress,
             checkpoints=folder,
-        ).free
-    corrections = correction and correction(free[:, :n_comps], given.design.batches)
+        )
+        free, factors, embedding = placed.free, placed.factors, placed.embedding
     result = nb_result(
         slots,
         entry,
-        cells=FittedCells(free, given.design, counts.cells, corrections),
+        cells=FittedCells(free, given.design, counts.cells),
+        factors=factors,
+        embedding=embedding,
         model=model,
+        embedder=fit.embedder,
         genes=counts.genes,
         per_gene={"mean": counts.means, "dispersion_trend": spread(fit.trend, counts.genes)},
     )
@@ -269,7 +280,7 @@ def _warn_of_outcome(fit: NBFit, params: dict[str, Any]) -> None:
             + " shows how far it got.",
             ConvergenceWarning,
         )
-    elif not fit.embedding.model.loadings.any():
+    elif not fit.factorization.model.loadings.any():
         penalised = params["l1"] or params["ridge"]
         remedy = "Lower `l1` or `ridge`." if penalised else "These genes show no structure."
         warn(f"No factor improves on the intercepts alone, so all are zero. {remedy}")

@@ -207,7 +207,7 @@ def _nbmf_errors(
         errors = held_out_deviances(
             test,
             design.of_cells(held),
-            fit.embedding.model,
+            fit.factorization.model,
             ranks,
             seed=seed,
             mesh=local_mesh(mesh),

@@ -82,7 +82,7 @@ def transfer_labels(
         reference = read_model(reference)
     fit, name = read_fit(reference, key, ["nbmf"]), key_added or label_key
     atlas = read_atlas(reference, fit, [label_key])
-    slots = name_slots("transfer_labels", f"{name}_transfer")._replace(factors=name)
+    slots = name_slots("transfer_labels", f"{name}_transfer")._replace(embedding=name)
     check_free(query, slots)
     if projection or not _lies_in(query, fit, batch_key):
         projected = project(query, reference, key=key, batch_key=batch_key, copy=copy, **projection)
@@ -92,8 +92,8 @@ def transfer_labels(
 
     placed, labels = read_fit(query, key, ["nbmf"]), atlas.labels[label_key]
     used = read_slot(query, "obs", placed.slots.column("used"), False)
-    voters = atlas.factors[labels.codes >= 0]
-    found, own = find_neighbours(voters, placed.factors[used]), find_neighbours(voters)
+    voters = atlas.embedding[labels.codes >= 0]
+    found, own = find_neighbours(voters, placed.embedding[used]), find_neighbours(voters)
     winners, confidence = vote(found, own, labels.codes[labels.codes >= 0])
     is_unknown = remoteness(found, own) > _MOST_REMOTENESS
     if "batches" in placed.uns and placed.uns.get("projected"):

@@ -5,6 +5,7 @@ The factors show only part of a batch's effect, since they were fitted without i
 the genes' residuals, and counts as evidence too.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,8 @@ class Adaptation(NamedTuple):
     matched_shares: np.ndarray
     is_linked: np.ndarray
     novelty: np.ndarray  # of the sample's cells
+    # Given the sample's embedding, learns to remove what the cells' own counts bring back into it.
+    realign: Callable[[np.ndarray], LocalCorrection] | None
 
 
 class _ResidualSums(NamedTuple):
@@ -71,9 +74,11 @@ def adapt(
     """Learn from a sample of the query. Each batch's last level is its own, with no effect yet.
 
     `known_batches` are the rows of the reference's `known_correction` for the design's batches.
+    The `landmarks` have factors, then the embedding.
     Nothing is learnt if the model's means overflow.
     """
-    references, n_comps = landmarks.draw(max(counts.shape[0], 1000)), model.n_comps
+    references, embedded = np.hsplit(landmarks.draw(max(counts.shape[0], 1000)), 2)
+    n_comps = model.n_comps
     batches = np.concatenate([design.batches, np.full(len(references), design.n_batches)])
     is_reference, n_cells = np.arange(design.n_batches + 1) == design.n_batches, counts.shape[0]
 
@@ -97,6 +102,13 @@ def adapt(
             for from_means in starts
         ]
         return points, min(found, key=lambda each: _mismatch(each, points, batches))
+
+    def realign(embedding: np.ndarray) -> LocalCorrection:
+        unshifted = matching._replace(shifts=0 * matching.shifts)
+        points = np.vstack([embedding, embedded])
+        return fit_local_correction(
+            points, batches, unshifted, strengths=strengths, targets=is_reference
+        )[0]
 
     first = place_cells(counts, design, model, mesh)
     if not np.isfinite(first.free).all():
@@ -140,6 +152,7 @@ def adapt(
         novelty=score_novelty(
             counts, design, with_effects(effects), free=free, shifted=shifted, references=references
         ),
+        realign=realign if correction else None,
     )
 
 

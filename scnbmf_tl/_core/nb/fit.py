@@ -4,6 +4,7 @@
 2. The pilot says which cells have counterparts in other batches, which gives the batches' effects,
    and which of all the cells it explains worst. If there are either, it is fitted again with them.
 3. The fit is extended to as many cells as the genes' parameters need.
+4. The factors are corrected and oriented, and the cells are embedded.
 """
 
 from collections.abc import Callable
@@ -16,9 +17,12 @@ from scipy import sparse
 from ..device_blocks import rows_per_block
 from ..groups import fill_up
 from ..memory import check_memory
+from ..sharding import local_mesh
 from ..threads import single_threaded_blas
-from .embedding.embed import Embedding, compare_batches, embed
+from .embedding.denoised import Cells
+from .embedding.embedder import Embedder, fit_embedder
 from .embedding.evidence import Verdict
+from .embedding.factorization import Factorization, compare_batches, correct_and_orient
 from .inference.batch_effects import estimate_batch_effects
 from .inference.samples import cells_needed, choose_pilot, outliers_wanted
 from .inference.screening import Screen, screen_of
@@ -38,7 +42,10 @@ class NBFit(NamedTuple):
     """A fitted model, with the cells that it was fitted to."""
 
     cells: np.ndarray  # their increasing positions among all cells
-    embedding: Embedding
+    factorization: Factorization
+    factors: np.ndarray  # corrected for batches
+    embedder: Embedder
+    embedding: np.ndarray
     trend: np.ndarray  # of the dispersions
     quality: Quality
     history: History  # of the last stage
@@ -79,7 +86,9 @@ def fit_nb(
     stage = fitter.afresh(*sample(rows), effects)
     verdict = Verdict(np.zeros(1), np.ones(1, bool), np.ones(rows.sum(), bool))
     if design.n_batches > 1:
-        clusters, verdict = compare_batches(Embedding(stage.free, stage.model), stage.job.design)
+        clusters, verdict = compare_batches(
+            Factorization(stage.free, stage.model), stage.job.design
+        )
         if verdict.strengths.any():
             effects = estimate_batch_effects(
                 stage.job.counts,
@@ -102,18 +111,35 @@ def fit_nb(
         rows = fill_up(rows, n_cells, seed)
         stage = fitter.extend(stage, *sample(rows))
 
-    # Mixing the factors would fill in the LASSO's zeros.
-    embedding = embed(
-        Embedding(stage.free, stage.model),
+    strengths = strengths * specification.correct_locally
+    fit = correct_and_orient(
+        Factorization(stage.free, stage.model),
         stage.job.design,
-        strengths * specification.correct_locally,
-        rotate=not specification.penalty.l1,
+        strengths,
+        rotate=not specification.penalty.l1,  # mixing the factors would fill in the LASSO's zeros
     )
-    embedding, quality = explain_deviance(stage.job, stage.last, embedding)
-    intercepts = embedding.model.intercepts - np.log(mean_size)
-    embedding = embedding._replace(model=embedding.model._replace(intercepts=intercepts))
-    trend = stage.last.estimate.trend
-    return NBFit(cells[rows], embedding, trend, quality, stage.history, matched, is_linked)
+    fit, quality = explain_deviance(stage.job, stage.last, fit)
+    model = fit.model._replace(intercepts=fit.model.intercepts - np.log(mean_size))
+    design = stage.job.design._replace(library_sizes=stage.job.design.library_sizes * mean_size)
+    factors = fit.corrected(fit.factors, design.batches)
+    embedder, embedding = fit_embedder(
+        Cells(stage.job.counts, design, fit.free, factors),
+        model,
+        is_corrected=strengths > 0,
+        mesh=local_mesh(mesh),
+    )
+    return NBFit(
+        cells=cells[rows],
+        factorization=fit._replace(model=model),
+        factors=factors,
+        embedder=embedder,
+        embedding=embedding,
+        trend=stage.last.estimate.trend,
+        quality=quality,
+        history=stage.history,
+        matched_shares=matched,
+        is_linked=is_linked,
+    )
 
 
 def _shares(flags: np.ndarray, design: Design) -> np.ndarray:

@@ -80,7 +80,7 @@ def _describe_mixing(
     groupby = next((name for name in groups if names_a_type(name) and name not in columns), None)
     title = "What is left of the batches?"
     try:
-        integration = assess_integration(study.adata, columns, groupby, fit.slots.factors)
+        integration = assess_integration(study.adata, columns, groupby, fit.slots.embedding)
     except ValueError as error:  # the columns may have been edited since the fit
         return [], [Picture(title, f"{title}: not drawn. {error.args[0]}", None)]
     scores = []

@@ -39,7 +39,6 @@ class Placement(NamedTuple):
     deviance: np.ndarray
     misfit: np.ndarray  # penalised deviance, over what the model's noise would roughly give
     n_steps: np.ndarray  # `MOST_STEPS` if the search was cut short
-    log_likelihood: np.ndarray  # NaN unless a caller works it out, which takes gamma functions
 
 
 class _FixedGenes(NamedTuple):
@@ -95,7 +94,7 @@ def place_cells(
         found[is_slow] = search(counts[is_slow], design.of_cells(is_slow), MOST_STEPS)
     free = found[:, :-3] + model.prior.mean.astype(np.float32)
     deviance, misfit, n_steps = found[:, -3:].T
-    return Placement(free, deviance, misfit, n_steps, np.full_like(deviance, np.nan))
+    return Placement(free, deviance, misfit, n_steps)
 
 
 def _share(model: GeneModel) -> _FixedGenes:

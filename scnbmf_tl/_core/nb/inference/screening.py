@@ -11,7 +11,7 @@ from scipy import sparse
 from ...blocks import totals
 from ...groups import nonzero_slices
 from ..embedding.clusters import indicators, k_means
-from ..embedding.embed import Embedding, embed_plainly
+from ..embedding.factorization import Factorization, orient
 from ..model.family import Family
 from .stages import Stage
 
@@ -46,7 +46,7 @@ class Screen(NamedTuple):
 
 def screen_of(pilot: Stage) -> Screen:
     """Cluster a pilot's cells."""
-    factors = embed_plainly(Embedding(pilot.free, pilot.model)).factors
+    factors = orient(Factorization(pilot.free, pilot.model)).factors
     sums = (
         indicators(k_means(factors, _N_CLUSTERS), _N_CLUSTERS).tocsr() @ pilot.job.counts
     ).toarray()

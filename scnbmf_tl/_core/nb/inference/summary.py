@@ -7,7 +7,7 @@ import numpy as np
 from ...blocks import row_slices
 from ...groups import fill_up
 from ..embedding.clusters import group_means, k_means
-from ..embedding.embed import Embedding
+from ..embedding.factorization import Factorization
 from ..model.parameters import CellPrior, GeneModel, separate_variances
 from ..model.predictor import Design
 from .assessment import Assessment, assess
@@ -57,7 +57,9 @@ def _centres(free: np.ndarray) -> np.ndarray:
     return centres * (sizes[:, None] > 2)
 
 
-def explain_deviance(job: Job, final: Assessment, fit: Embedding) -> tuple[Embedding, Quality]:
+def explain_deviance(
+    job: Job, final: Assessment, fit: Factorization
+) -> tuple[Factorization, Quality]:
     """Order the factors by the deviance that they explain. If none helps, all become zero.
 
     `fit` is the `final` estimate in other axes.
@@ -73,7 +75,7 @@ def explain_deviance(job: Job, final: Assessment, fit: Embedding) -> tuple[Embed
     gene_side = np.vstack([null_model.free_rows(), null_model.fixed_rows()])
     null = assess(job, final.estimate._replace(cell_side=cell_side, gene_side=gene_side))
     if not final.log_likelihood > null.log_likelihood:
-        final, fit = null, Embedding(0 * fit.free, null_model)
+        final, fit = null, Factorization(0 * fit.free, null_model)
     wald = _wald_statistics(fit, job.design)
     wald[terms.intercept] = 0  # it is in the null model
     shares = _shares(final, null, wald, _shrinkage(fit.free, fit.model))
@@ -85,7 +87,7 @@ def explain_deviance(job: Job, final: Assessment, fit: Embedding) -> tuple[Embed
     return fit.in_axes(np.zeros(model.n_comps), np.eye(model.n_comps)[:, order]), quality
 
 
-def _wald_statistics(fit: Embedding, design: Design) -> np.ndarray:
+def _wald_statistics(fit: Factorization, design: Design) -> np.ndarray:
     """Return Σ information x term² as terms x genes, up to a constant, from some of the cells."""
     model, sums = fit.model, 0
     n_genes, family = len(model.loadings), model.family.narrowed()

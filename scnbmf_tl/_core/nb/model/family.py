@@ -95,6 +95,10 @@ class Family(NamedTuple):
         """Return the Fisher information about log μ: (1 - π) μ / (1 + φμ)."""
         return self.expectation(means) / (1 + self.dispersions * means)
 
+    def posterior_ratio(self, counts: Any, means: Any) -> Any:
+        """Return E[λ | y] / μ for the Poisson's gamma-distributed mean λ: (1 + φy) / (1 + φμ)."""
+        return _numpy(means).maximum(1 + self.dispersions * self.score(counts, means), 0)
+
     def deviance(self, counts: Any, means: Any) -> Any:
         """Return the unit deviance."""
         return 2 * self.likelihood_terms(counts, means).half_deviance

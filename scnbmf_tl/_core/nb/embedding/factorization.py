@@ -20,7 +20,7 @@ _MOST_REMATCHES = 3
 _MOST_CELLS, _LEAST_CELLS_PER_BATCH = 8000, 300
 
 
-class Embedding(NamedTuple):
+class Factorization(NamedTuple):
     """A fit's cells and model in some axes, with the map that corrects its factors for batches."""
 
     free: np.ndarray  # factors, then the gene covariates' coefficients
@@ -32,23 +32,27 @@ class Embedding(NamedTuple):
         """The factors, before any correction."""
         return self.free[:, : self.model.n_comps]
 
-    def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "Embedding":
+    def corrected(self, factors: np.ndarray, batches: np.ndarray) -> np.ndarray:
+        """Return any cells' factors with their batches' corrections taken off."""
+        return factors - self.correction(factors, batches) if self.correction else factors
+
+    def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "Factorization":
         """Return the same fit for the factors `(factors - origin) @ axes`."""
-        return Embedding(
+        return Factorization(
             np.hstack([(self.factors - origin) @ axes, self.free[:, self.model.n_comps :]]),
             self.model.in_axes(origin, axes),
             self.correction and self.correction.in_axes(origin, axes),
         )
 
 
-def embed_plainly(fit: Embedding) -> Embedding:
+def orient(fit: Factorization) -> Factorization:
     """Choose the axes with no regard to batches."""
     return fit.in_axes(*_choose_axes(fit.factors, fit.model.loadings, rotate=True))
 
 
-def compare_batches(fit: Embedding, design: Design) -> tuple[np.ndarray, Verdict]:
+def compare_batches(fit: Factorization, design: Design) -> tuple[np.ndarray, Verdict]:
     """Return clusters that span the batches, and what to do about each batch."""
-    plain, is_linked = embed_plainly(fit), np.ones(design.n_batches, bool)
+    plain, is_linked = orient(fit), np.ones(design.n_batches, bool)
     clusters, is_matched = np.zeros(len(fit.free), int), np.zeros(len(fit.free), bool)
     # A false match pulls on the other batches' shifts, so those are found again without it.
     for _ in range(_MOST_REMATCHES):
@@ -62,7 +66,9 @@ def compare_batches(fit: Embedding, design: Design) -> tuple[np.ndarray, Verdict
     return clusters, Verdict(verdict.strengths, is_linked, is_matched)
 
 
-def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool) -> Embedding:
+def correct_and_orient(
+    fit: Factorization, design: Design, strengths: np.ndarray, *, rotate: bool
+) -> Factorization:
     """Correct each batch by its strength, and choose axes whose distances suit clustering.
 
     Without `rotate` the factors are only centred and scaled.
@@ -82,7 +88,7 @@ def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool
         targets=strengths > 0,
     )
     plain = plain._replace(correction=correction)
-    corrected = plain.factors - correction(plain.factors, design.batches)
+    corrected = plain.corrected(plain.factors, design.batches)
     if not rotate:
         back = -origin @ axes, np.linalg.inv(axes)
         fit, corrected = plain.in_axes(*back), (corrected - back[0]) @ back[1]
@@ -94,7 +100,7 @@ def embed(fit: Embedding, design: Design, strengths: np.ndarray, *, rotate: bool
     return plain.in_axes(origin, axes @ principal_axes(centred @ axes, rotate=True))
 
 
-def _match(fit: Embedding, design: Design, cells: np.ndarray) -> Matching:
+def _match(fit: Factorization, design: Design, cells: np.ndarray) -> Matching:
     effects = design.effects_by_batch(fit.model.batch_effects.T)
     return match_batches(
         fit.factors[cells], design.batches[cells], fit.model, known_effects=effects
