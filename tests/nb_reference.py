@@ -9,7 +9,7 @@ def dense(matrix):
 
 
 def log_means(adata):
-    factors = adata.obsm["X_nbmf"].astype(np.float64) + adata.obsm.get("nbmf_correction", 0)
+    factors = adata.obsm["nbmf_factors"].astype(np.float64) + adata.obsm.get("nbmf_correction", 0)
     product = factors @ adata.varm["nbmf"].T
     return product + adata.obs[["nbmf_offset"]].to_numpy() + adata.var["nbmf_intercept"].to_numpy()
 

@@ -68,7 +68,8 @@ def _score(adata: AnnData, embedding: str) -> dict[str, float]:
 def _scatter(places: np.ndarray, groups: pd.Series, title: str, panel: Axes) -> None:
     panel.set_prop_cycle(color=[*colormaps["tab10"](range(10)), *colormaps["Pastel1"](range(9))])
     for label in groups.cat.categories:
-        panel.scatter(*places[groups == label].T, s=9, linewidths=0, label=label)
+        x, y = places[groups == label].T
+        panel.scatter(x, y, s=9, linewidths=0, label=label)
     panel.legend(
         loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small", markerscale=2
     )

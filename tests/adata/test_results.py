@@ -82,7 +82,7 @@ def test_the_slots_checked_before_a_fit_cover_those_written(whole):
         entry = whole.uns[key]
         for axis, names in entry["slots"].items():
             templates = results.POSSIBLE_SLOTS[entry["method"]][axis]
-            possible = templates.format(key=key, factors=f"X_{key} {key}").split()
+            possible = templates.format(key=key, embedding=f"X_{key} {key}").split()
             assert set(names) <= set(possible)
 
 

@@ -69,7 +69,8 @@ def test_programmes_at_a_chosen_rank(succeeds, counts):
 def test_nbmf_clusters_cells_and_saves_a_model(succeeds, counts, fitted):
     counts.write_h5ad("in.h5ad")
     succeeds("nbmf", "in.h5ad", "-o", "out", "-k", 4, "--resolution", 0.3)
-    assert_allclose(read("factors"), fitted.obsm["X_nbmf"], atol=1e-4)
+    assert_allclose(read("factors"), fitted.obsm["nbmf_factors"], atol=1e-4)
+    assert_allclose(read("embedding"), fitted.obsm["X_nbmf"], atol=1e-4)
     assert adjusted_rand_score(counts.obs["cell_type"], read("clusters")["cluster"]) > 0.9
     assert np.isfinite(ad.read_h5ad("out/results.h5ad").obsm["X_nbmf_umap"]).all()
 
@@ -77,7 +78,7 @@ def test_nbmf_clusters_cells_and_saves_a_model(succeeds, counts, fitted):
     counts.to_df().T.to_csv("new.csv")
     succeeds("project", "new.csv", "-r", "out/model.h5ad", "-o", "out/new", "--no-umap")
     snb.tl.project(counts, fitted)
-    assert_allclose(read("new/factors"), counts.obsm["X_nbmf"], atol=1e-2)
+    assert_allclose(read("new/factors"), counts.obsm["nbmf_factors"], atol=1e-2)
     assert_allclose(read("new/clusters")["misfit"], counts.obs["nbmf_misfit"], atol=1e-2)
 
     refitted = snb.tl.nbmf(ad.read_h5ad("out/results.h5ad"), 4, copy=True)
@@ -135,7 +136,7 @@ def test_new_samples_get_the_labels_and_the_map_of_a_model(succeeds, refuses):
     project[4] = "fit/results.h5ad"
     succeeds(*project, "--overwrite", "--no-adapt", "--labels", "cell_type")
     snb.tl.project(query, "fit/model.h5ad", adapt=False)
-    assert_allclose(read("factors"), query.obsm["X_nbmf"], atol=1e-4)
+    assert_allclose(read("factors"), query.obsm["nbmf_factors"], atol=1e-4)
     assert "cell_type_predicted" in read("clusters")
 
 

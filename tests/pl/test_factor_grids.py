@@ -26,7 +26,7 @@ def test_usage_shows_each_groups_mean_shares(counts):
 
 
 def test_association_agrees_with_anova_and_spearman(fitted):
-    factors, obs = fitted.obsm["X_nbmf"].astype(float), fitted.obs
+    factors, obs = fitted.obsm["nbmf_factors"].astype(float), fitted.obs
     obs["score"] = np.where(np.arange(300) < 50, np.nan, np.exp(factors[:, 1] + factors[:, 2]))
     obs["barcode"], obs["constant"], obs["pair"] = obs.index, 1, (np.arange(300) // 2).astype(str)
     shown = table(pl.factor_association(fitted, show=False))
@@ -55,7 +55,7 @@ def test_association_finds_a_condition_that_acts_within_one_type(fitted, groupby
     types, is_treated = np.arange(300) % 3, np.arange(300) % 2
     factors = np.random.default_rng(0).normal(size=(300, 4)) + 20 * np.eye(4)[types]
     factors[:, 0] += 4 * is_treated * (types == 0)
-    fitted.obsm["X_nbmf"] = factors
+    fitted.obsm["nbmf_factors"] = factors
     fitted.obs["cell_type"], fitted.obs["condition"] = types.astype(str), is_treated.astype(str)
     shown = table(pl.factor_association(fitted, groupby=groupby, show=False))
     within = shown.loc[f"condition, within a {groupby or 'cluster'}"].to_numpy()

@@ -58,7 +58,7 @@ def test_a_map_shows_each_cells_share_at_its_place(programmes):
 def test_a_map_of_the_factors_numbers_its_axes_from_zero(fitted):
     with pytest.raises(KeyError, match=r"sc\.tl\.umap.*X_nbmf"):
         pl.factors(fitted)
-    panel = pl.factors(fitted, basis="nbmf", factors=[1], show=False)[0]
+    panel = pl.factors(fitted, basis="nbmf_factors", factors=[1], show=False)[0]
     assert (panel.get_xlabel(), panel.get_ylabel()) == ("Factor 0", "Factor 1")
 
 

@@ -14,7 +14,7 @@ import scnbmf_tl as snb
 
 def test_recovers_the_simulated_truth(fitted):
     assert fitted.uns["nbmf"]["converged"] is True
-    assert share_recovered(fitted.obsm["true_factors"], fitted.obsm["X_nbmf"]) > 0.95
+    assert share_recovered(fitted.obsm["true_factors"], fitted.obsm["nbmf_factors"]) > 0.95
     assert np.corrcoef(log_means(fitted).ravel(), true_log_means(fitted).ravel())[0, 1] > 0.98
 
 
@@ -45,7 +45,7 @@ def test_shares_follow_the_deviance_lost_without_each_factor():
     adata.X = np.random.default_rng(0).poisson(5 * np.exp(weighted @ adata.varm["true_loadings"].T))
     adata.obs["size"] = 1.0
     snb.tl.nbmf(adata, 4, size_factor_key="size")
-    terms = np.einsum("ck,gk->kcg", adata.obsm["X_nbmf"], adata.varm["nbmf"])
+    terms = np.einsum("ck,gk->kcg", adata.obsm["nbmf_factors"], adata.varm["nbmf"])
     full = log_likelihood(adata)
     lost = np.array([full - log_likelihood(adata, np.exp(log_means(adata) - t)) for t in terms])
     shares = adata.uns["nbmf"]["deviance_explained"]
@@ -54,7 +54,7 @@ def test_shares_follow_the_deviance_lost_without_each_factor():
 
 
 def test_factors_are_centred_uncorrelated_and_signed(fitted):
-    factors = fitted.obsm["X_nbmf"]
+    factors = fitted.obsm["nbmf_factors"]
     assert type(factors) is np.ndarray
     np.testing.assert_allclose(factors.mean(axis=0), 0, atol=1e-5)
     np.testing.assert_allclose(np.corrcoef(factors.T), np.eye(4), atol=1e-4)
@@ -159,7 +159,7 @@ def test_l1_gives_more_exact_zeros_as_it_grows(counts, fitted):
 def test_l1_meets_the_lasso_conditions_whatever_the_factors_scale(counts):
     snb.tl.nbmf(counts, 4, l1=20, ridge=0, dispersion=0.3, tol=2e-6, max_iter=2000)
     means, loadings = np.exp(log_means(counts)), counts.varm["nbmf"]
-    standard = counts.obsm["X_nbmf"] / counts.obsm["X_nbmf"].std(axis=0)
+    standard = counts.obsm["nbmf_factors"] / counts.obsm["nbmf_factors"].std(axis=0)
     pull = ((dense(counts.X) - means) / (1 + 0.3 * means)).T @ standard
     assert np.abs(pull[loadings == 0]).max() < 21
     np.testing.assert_allclose(pull[loadings != 0], 20 * np.sign(loadings[loadings != 0]), atol=1.5)
@@ -177,7 +177,7 @@ def test_a_fixed_ridge_shrinks_and_none_maximises_the_likelihood(counts):
     ]
     assert log_likelihood(fits[0]) > log_likelihood(fits[1]) > log_likelihood(fits[2])
     means = np.exp(log_means(fits[0]))
-    scores = ((dense(counts.X) - means) / (1 + 0.3 * means)).T @ fits[0].obsm["X_nbmf"]
+    scores = ((dense(counts.X) - means) / (1 + 0.3 * means)).T @ fits[0].obsm["nbmf_factors"]
     assert np.abs(scores).mean() < 0.2
 
 

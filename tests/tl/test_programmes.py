@@ -74,7 +74,7 @@ def test_regression_ranks_genes_outside_the_mask_as_least_squares_does(counts, m
     counts.X = counts.X.toarray() * (np.arange(200) != 199)
     getattr(tl, method)(counts, 4, mask_var=np.arange(200) < 100)
     factors, shares = (
-        counts.obsm[f"X_{method}"],
+        counts.obsm["nbmf_factors" if method == "nbmf" else "X_nmf"],
         (counts.X / counts.X.sum(1, keepdims=True))[:, :-1],
     )
     if method == "nmf":

@@ -5,7 +5,7 @@ one in an expressed gene, and they leave a marker that stands alone to its gene'
 
     denoised_cg = log(1 + level_cg x √(posterior mean_cg / μ_cg))
 
-The level is the fitted mean at the average depth, without batch or covariates. The root puts a
+The level is the fitted mean at a common depth, without batch or covariates. The root puts a
 value halfway between the fit and the posterior, which in deep data is the noisy count itself.
 """
 

@@ -22,7 +22,11 @@ from .orientation import rounding_axes
 # The denoised expression's components are learnt from this many cells.
 _SAMPLE_CELLS = 3000
 # Its spread, as a multiple of the factors'.
-_DENOISED_SPREAD = 1.5
+_DENOISED_SPREAD = 2.0
+# Expression is denoised at this multiple of the mean depth, so that rare genes have some say.
+_DEPTH = 4.0
+# Each gene is divided by this power of its variance. At 0.5, silent genes would count in full.
+_SCALING_POWER = 0.125
 # How much the directions are shrunk in which batches still differ within clusters.
 _DAMPING, _MOST_CLUSTERS, _CELLS_PER_CLUSTER = 60.0, 30, 30
 
@@ -45,9 +49,11 @@ def fit_embedder(
     cells: Cells, model: GeneModel, *, is_corrected: np.ndarray, mesh: Mesh
 ) -> tuple[Embedder, np.ndarray]:
     """Learn the map from fitted cells, and embed them. `is_corrected` marks batches."""
-    factors, depth = cells.factors, float(cells.design.library_sizes.mean())
+    factors, depth = cells.factors, _DEPTH * float(cells.design.library_sizes.mean())
     sample = fill_up(np.zeros(len(factors), bool), _SAMPLE_CELLS, seed=0)
-    gene_weights = _principal_weights(denoise(cells.of_cells(sample), model, depth), model.loadings)
+    gene_weights = _principal_weights(
+        denoise(cells.of_cells(sample), model, depth), factors[sample]
+    )
     both = np.hstack([factors, sum_denoised(cells, model, depth, gene_weights, mesh)], dtype=float)
     both -= (means := both.mean(axis=0))
     factors, components = np.hsplit(both, 2)
@@ -60,22 +66,26 @@ def fit_embedder(
     axes = axes @ np.linalg.eigh(scatter(both @ axes))[1][:, -model.n_comps :]
     if (rows := is_corrected[cells.design.batches]).any():
         axes = axes @ _damp_batches(both[rows] @ axes, factors[rows], cells.design.batches[rows])
+    axes = axes @ rounding_axes(both @ axes)
     axes = axes @ linalg.orthogonal_procrustes(both @ axes, factors)[0]
     axes *= np.sqrt(factors.var(axis=0).sum()) / _spread(both @ axes)
     of_factors, of_components = np.vsplit(axes, 2)
     return Embedder(gene_weights @ of_components, of_factors, means @ axes, depth), both @ axes
 
 
-def _principal_weights(values: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+def _principal_weights(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Return the genes' weights in the principal components of `values`, which it overwrites."""
     values -= values.mean(axis=0)
-    # Halfway between leaving the genes as they are and scaling each to unit variance.
-    scales = (np.einsum("cg,cg->g", values, values) / len(values) + 1e-12) ** -0.25
+    squares, n_comps = np.einsum("cg,cg->g", values, values), factors.shape[1]
+    scales = (squares / len(values) + 1e-12) ** -_SCALING_POWER
     values *= scales
-    # Unlike random probes, the loadings don't make the result depend on the genes' order.
-    probes = (loadings / scales[:, None]).astype(np.float32)
+    # The search starts from the factors, and from the genes that they leave most unexplained.
+    # Random probes would find a lone marker later, and would depend on the genes' order.
+    explained = values.T @ np.linalg.qr(factors.astype(np.float32))[0]
+    worst = np.argsort((explained**2).sum(axis=1) - squares * scales**2)[:n_comps]
+    probes = np.hstack([explained, np.arange(len(scales))[:, None] == worst])
     *_, axes = randomized_svd(
-        values.__matmul__, values.T.__matmul__, probes, rank=probes.shape[1], n_power_steps=3
+        values.__matmul__, values.T.__matmul__, probes, rank=n_comps, n_power_steps=2
     )
     return axes.T * scales[:, None]
 
