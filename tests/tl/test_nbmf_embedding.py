@@ -12,10 +12,10 @@ import scnbmf_tl as snb
 
 def test_the_slots_rebuild_the_embedding(fitted):
     stored, sizes = fitted.uns["nbmf"]["embedder"], 1 / fitted.var["nbmf_dispersion"].to_numpy()
-    means, factors = np.exp(log_means(fitted)), fitted.obsm["nbmf_factors"]
-    posterior = stats.gamma.mean(sizes + dense(fitted.X), scale=1 / (sizes / means + 1))
-    levels = means * stored["depth"] / np.exp(fitted.obs[["nbmf_offset"]].to_numpy())
-    denoised = np.log1p(levels * np.sqrt(posterior / means))
+    scales = stored["depth"] / np.exp(fitted.obs[["nbmf_offset"]].to_numpy())
+    means, factors = scales * np.exp(log_means(fitted)), fitted.obsm["nbmf_factors"]
+    posterior = stats.gamma.mean(sizes + scales * dense(fitted.X), scale=1 / (sizes / means + 1))
+    denoised = np.log1p(np.sqrt(posterior * means))
     expected = factors @ stored["factor_weights"] + denoised @ fitted.varm["nbmf_embedding"]
     np.testing.assert_allclose(fitted.obsm["X_nbmf"], expected - stored["origin"], atol=1e-3)
 

@@ -5,8 +5,9 @@ one in an expressed gene, and they leave a marker that stands alone to its gene'
 
     denoised_cg = log(1 + level_cg x √(posterior mean_cg / μ_cg))
 
-The level is the fitted mean at a common depth, without batch or covariates. The root puts a
-value halfway between the fit and the posterior, which in deep data is the noisy count itself.
+The level is the fitted mean without batch or covariates. The root puts a value halfway between the
+fit and the posterior, which in deep data is the noisy count itself. Counts and means are first
+scaled to one depth, or the posterior's shrinkage would tell deep cells from shallow ones.
 """
 
 from typing import Any, NamedTuple
@@ -42,11 +43,20 @@ class Cells(NamedTuple):
         design = self.design.of_cells(cells)
         return Cells(self.counts[cells], design, self.free[cells], self.factors[cells])
 
+    def at_depth(self, depth: float) -> "Cells":
+        """Scale each cell's counts and library size to `depth`."""
+        counts, sizes = self.counts, self.design.library_sizes
+        values = counts.data * np.repeat((depth / sizes).astype(np.float32), np.diff(counts.indptr))
+        return self._replace(
+            counts=sparse.csr_array((values, counts.indices, counts.indptr), counts.shape),
+            design=self.design._replace(library_sizes=np.full(len(sizes), depth)),
+        )
+
 
 def denoise(cells: Cells, model: GeneModel, depth: float) -> np.ndarray:
     """Return cells x genes."""
     values, family = np.empty(cells.counts.shape, np.float32), model.family.narrowed()
-    level_rows = _level_rows(model, depth)
+    cells, level_rows = cells.at_depth(depth), _level_rows(model, depth)
     for rows in row_slices(len(values), len(model.loadings), _ENTRIES):
         part = cells.of_cells(rows)
         ratios = family.posterior_ratio(part.counts.toarray(), model.means(part.free, part.design))
@@ -58,7 +68,7 @@ def sum_denoised(
     cells: Cells, model: GeneModel, depth: float, weights: np.ndarray, mesh: Mesh
 ) -> np.ndarray:
     """Return `denoise(...) @ weights`, block by block on the devices."""
-    n_rows = rows_per_block(cells.counts.shape, mesh)
+    cells, n_rows = cells.at_depth(depth), rows_per_block(cells.counts.shape, mesh)
     blocks, designs = lay_out(cells.counts, cells.design, model.batch_effects.T, n_rows, mesh)
     cell_side = blocks.split(np.hstack([cells.free, cells.design.fixed_columns()]))
     factors = blocks.split(_with_ones(cells.factors))

@@ -24,7 +24,7 @@ _SAMPLE_CELLS = 3000
 # Its spread, as a multiple of the factors'.
 _DENOISED_SPREAD = 2.0
 # Expression is denoised at this multiple of the mean depth, so that rare genes have some say.
-_DEPTH = 4.0
+_DEPTH = 2.0
 # Each gene is divided by this power of its variance. At 0.5, silent genes would count in full.
 _SCALING_POWER = 0.125
 # How much the directions are shrunk in which batches still differ within clusters.
