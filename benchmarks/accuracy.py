@@ -239,9 +239,6 @@ def transferred(adata: ad.AnnData, device: str) -> pd.DataFrame:
 
 
 def transfer(options: Namespace) -> None:
-    if not hasattr(tl, "transfer_labels"):
-        print("Skipped: this version has no `tl.transfer_labels`.\n")
-        return
     with_peer, rows = harness.installed("celltypist"), {}
     for name, adata in sets_of(options, "mapping"):
         types, query = types_of(adata), adata.obs["query"].to_numpy()
