@@ -14,7 +14,7 @@ from .._core.nb.adaptation import SAMPLE_CELLS
 from .._core.nb.inference.samples import represent_design
 from .._core.nb.model.parameters import GeneModel
 from .._core.nb.model.predictor import Design
-from .._core.nb.unmeasured import is_padded
+from .._core.nb.unmeasured import has_unmeasured
 from .._core.sharding import Mesh, local_mesh
 from .._messages import Argument, Message
 from .counts import read_size_factors, scan_counts, warn_of_empty
@@ -77,7 +77,7 @@ def read_query(
     design = design._replace(library_sizes=sizes)
     model = model.with_free_depth() if fits_depth else model
     sample = as_sparse(found.sample)
-    if not is_checked and _is_padded(found, match, design, model, mesh):
+    if not is_checked and _has_unmeasured(found, match, design, model, mesh):
         match = drop_padding(query, match, found.gene_totals == 0, fit)
         return read_query(
             query,
@@ -115,8 +115,10 @@ def _genes_for_depth(
     return counted, total, bool(has_unfitted_genes and covered < _LEAST_COVERAGE * unfitted)
 
 
-def _is_padded(found: Scan, match: GeneMatch, design: Design, model: GeneModel, mesh: Mesh) -> bool:
-    return is_padded(
+def _has_unmeasured(
+    found: Scan, match: GeneMatch, design: Design, model: GeneModel, mesh: Mesh
+) -> bool:
+    return has_unmeasured(
         as_sparse(found.sample),
         design.of_cells(found.sampled),
         model,

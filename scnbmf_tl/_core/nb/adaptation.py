@@ -87,6 +87,10 @@ def adapt(
         all_effects[:, design.levels[:, -1]] = effects.T
         return model._replace(batch_effects=all_effects)
 
+    def place(model: GeneModel) -> np.ndarray:
+        # With the deviance, the compiled program is the one that will place all cells.
+        return place_cells(counts, design, model, mesh, with_deviance=True).free
+
     def corrected(free: np.ndarray) -> np.ndarray:
         factors = free[:, :n_comps].astype(np.float64)
         if known_correction:
@@ -110,14 +114,13 @@ def adapt(
             points, batches, unshifted, strengths=strengths, targets=is_reference
         )[0]
 
-    first = place_cells(counts, design, model, mesh)
-    if not np.isfinite(first.free).all():
+    free = place(model)
+    if not np.isfinite(free).all():
         return None
-    free = first.free
     residuals = _sum_residuals(counts, design, model, free, np.ones(n_cells))
     effects = residuals.log_ratios()
     unseen = _unseen_separation(residuals, n_reference_cells)
-    placed = place_cells(counts, design, with_effects(effects), mesh).free if unseen.any() else free
+    placed = place(with_effects(effects)) if unseen.any() else free
     # The factors can mistake part of a strong effect for another type, so the nearest may be wrong.
     starts = [False, True] if unseen.any() else [False]
     points, matching = match(placed, effects, starts)
@@ -135,7 +138,7 @@ def adapt(
         placed[:, :n_comps] -= (matching.shifts - matching.shifts[-1])[design.batches]
         residuals = _sum_residuals(counts, design, with_effects(effects), placed, is_matched)
         effects = (effects + residuals.log_ratios()) * strengths[:-1, None]
-        free = place_cells(counts, design, with_effects(effects), mesh).free
+        free = place(with_effects(effects))
         points, matching = match(free, effects, [False])
         correction, _ = fit_local_correction(
             points, batches, matching, strengths=strengths, targets=is_reference

@@ -8,14 +8,15 @@ from .inference.projection import place_cells
 from .model.parameters import GeneModel
 from .model.predictor import Design
 
-_MOST_CELLS = 256
+# Enough to fill a block, whose compiled program the projection then uses too.
+_MOST_CELLS = 1000
 # A gene is missed if the log-probability of never seeing it is below this.
 _LEAST_LOG_PROBABILITY = -15.0
 # Sex and genotype silence a few genes. Padding is suspected from this share of the expected counts.
 _LEAST_SHARE, _LEAST_GENES = 0.005, 10
 
 
-def is_padded(
+def has_unmeasured(
     counts: sparse.csr_array,
     design: Design,
     model: GeneModel,
@@ -38,7 +39,8 @@ def is_padded(
         loadings=model.loadings * ~is_empty[:, None],
         gene_covariates=model.gene_covariates * ~is_empty[:, None],
     )
-    means = model.means(place_cells(counts[cells], design, blind, mesh).free, design)
+    placed = place_cells(counts[cells], design, blind, mesh, with_deviance=True)
+    means = model.means(placed.free, design)
     zeros = model.of_genes(is_empty).family.zero_probability(means[:, is_empty].astype(np.float64))
     is_missed = n_cells * np.log(zeros + 1e-30).mean(axis=0) < _LEAST_LOG_PROBABILITY
     share = means[:, is_empty][:, is_missed].sum() / means.sum()

@@ -21,13 +21,14 @@ from ...blocks import row_slices
 from ...compiled import Program
 from ...device_blocks import rows_per_block
 from ...sharding import replicate
+from ...threads import open_threads
 from ..inference.cells import BlockDesign, lay_out
 from ..model.family import Family, log1p
 from ..model.parameters import GeneModel
 from ..model.predictor import Design, dot
 
 # Temporaries of this many entries stay in the cache.
-_ENTRIES = 2**17
+_ENTRIES = 2**19
 
 
 class Cells(NamedTuple):
@@ -57,10 +58,14 @@ def denoise(cells: Cells, model: GeneModel, depth: float) -> np.ndarray:
     """Return cells x genes."""
     values, family = np.empty(cells.counts.shape, np.float32), model.family.narrowed()
     cells, level_rows = cells.at_depth(depth), _level_rows(model, depth)
-    for rows in row_slices(len(values), len(model.loadings), _ENTRIES):
+
+    def fill(rows: slice) -> None:
         part = cells.of_cells(rows)
         ratios = family.posterior_ratio(part.counts.toarray(), model.means(part.free, part.design))
         values[rows] = _denoised(_with_ones(part.factors) @ level_rows, ratios)
+
+    with open_threads() as (pool, _):
+        list(pool.map(fill, row_slices(len(values), len(model.loadings), _ENTRIES)))
     return values
 
 

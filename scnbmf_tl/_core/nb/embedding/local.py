@@ -44,14 +44,15 @@ class LocalCorrection(NamedTuple):
     def __call__(self, factors: np.ndarray, batches: np.ndarray) -> np.ndarray:
         """Return the corrections. A batch of -1 gets none."""
         corrections = np.zeros_like(factors)
+        metric, centres, shifts, displacements = (np.asarray(each, factors.dtype) for each in self)
         for cells in group_rows(batches):
             if (batch := batches[cells[0]]) >= 0:
-                shifted, moved = factors[cells] - self.shifts[batch], 0
+                shifted, moved = factors[cells] - shifts[batch], 0
                 # Memberships are those of the corrected cell, so the two are found by turns.
                 for _ in range(2):
-                    memberships = soft_memberships((shifted - moved) @ self.metric, self.centres, 1)
-                    moved = memberships.T @ self.displacements[batch]
-                corrections[cells] = self.shifts[batch] + moved
+                    memberships = soft_memberships((shifted - moved) @ metric, centres, 1)
+                    moved = memberships.T @ displacements[batch]
+                corrections[cells] = shifts[batch] + moved
         return corrections
 
     def in_axes(self, origin: np.ndarray, axes: np.ndarray) -> "LocalCorrection":
