@@ -32,7 +32,7 @@ _LEAST_CELLS = 20
 # Residuals count as evidence only beyond this many standard deviations of their χ².
 _CHANCE = 6.0
 # Of two shifts that match equally well, as they may for a sorted query, the smaller is taken.
-_SHIFT_PENALTY = 0.02
+_SHIFT_PENALTY = 0.035
 
 
 class Adaptation(NamedTuple):

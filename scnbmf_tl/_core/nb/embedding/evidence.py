@@ -51,6 +51,8 @@ def judge(
     partners, comparable = _partners(matching)
     own = matching.parts.means - matching.shifts
     along = np.einsum("jbk,bk->jb", own - partners, gaps) / ((gaps**2).sum(axis=1) + 1e-30)
+    # A type's disagreement is weighed against the whole effect, and not just the part that shows.
+    along *= matching.separation / (separation + 1e-30)
     has_partners = comparable > 0.5
     witnesses = comparable * has_partners * (np.abs(along) < _MOST_DISAGREEMENT)
     weights = witnesses / np.maximum(witnesses.sum(axis=0), 1e-30)
