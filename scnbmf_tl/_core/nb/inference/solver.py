@@ -22,6 +22,8 @@ _STEPS_PER_ROUND = 8
 _ORDINARY, _TIMID, _UPHILL, _UNDONE = 0.75, 4.0, 0.5, 0.1
 # What multiplies the first rate when a fit goes on from an earlier one.
 _WARM = 0.2
+# A Newton step for each value alone promises a fraction of what a warm start can still gain.
+_HIDDEN_GAIN = 4.0
 # New dispersions can raise the loss a little. More than this share of the gain is a bad step.
 _MOST_SETBACK = 0.02
 # More cells than this can resolve weaker factors, which take more rounds to grow.
@@ -113,7 +115,8 @@ def _try_round(
         return _Progress(last.estimate, state, rate * _UNDONE, True, history), last
     tol = controls.tol * min(1, _CELLS_AT_FULL_TOLERANCE / job.blocks.n_cells)
     # A warm start has no weak factors left to grow, so there the gradient alone can tell.
-    has_settled = max(abs(gain) * (not gained), ended.expected_gain) < tol * yardstick
+    left = _HIDDEN_GAIN * ended.expected_gain if gained else max(abs(gain), ended.expected_gain)
+    has_settled = left < tol * yardstick
     history = History(
         steps=np.append(history.steps, history.n_iter),
         losses=np.append(history.losses, trial.loss),
