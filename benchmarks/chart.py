@@ -1,4 +1,4 @@
-"""Draw accuracy against time from the tables of docs/benchmarks.md: `python benchmarks/chart.py`."""
+"""Draw score against time from the tables of docs/benchmarks.md: `python benchmarks/chart.py`."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def main() -> None:
         for method, job in jobs.items():
             is_ours = method == "nbmf"
             point = float(times[job]["First call" if is_ours else "Peer's time"])
-            point, colour = (point, float(scores[method])), OURS if is_ours else PEERS
+            point, colour = (point, float(scores[method].strip("*"))), OURS if is_ours else PEERS
             panel.plot(*point, "o", color=colour)
             panel.annotate(method, point, (0, 7), textcoords="offset points", ha="center")
         panel.axhline(scvi := float(scores["scVI"]), color=PEERS, linestyle=":")
