@@ -24,7 +24,7 @@ from .clusters import (
 )
 from .matching import Matching, comparable_cells
 
-_MOST_CLUSTERS, _CELLS_PER_CLUSTER, _N_ROUNDS, _N_REFINEMENTS = 50, 15, 6, 2
+_MOST_CLUSTERS, _CELLS_PER_CLUSTER, _N_ROUNDS, _N_REFINEMENTS = 50, 30, 6, 2
 # The kernel's width, as a share of a cluster's variance.
 _WIDTH = 0.2
 # A displacement that rests on this many cells is halved.
