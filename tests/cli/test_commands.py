@@ -118,7 +118,7 @@ def test_new_samples_get_the_labels_and_the_map_of_a_model(succeeds, refuses):
     parts = {name: adata[adata.obs["batch"].cat.codes == n].copy() for n, name in enumerate("rab")}
     for name, part in parts.items():
         part.write_h5ad(f"{name}.h5ad")
-    fit = shlex.split("nbmf r.h5ad -o fit -k 4 --labels cell_type")
+    fit = shlex.split("nbmf r.h5ad -o fit -k 5 --labels cell_type")
     assert "names 'kind'" in refuses(*fit, "kind")
     assert "'blank' has 0" in refuses(*fit, "blank")
     succeeds(*fit)
