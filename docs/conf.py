@@ -10,7 +10,7 @@ extensions = [
     "sphinx.ext.napoleon",
     "sphinx_copybutton",
 ]
-exclude_patterns = ["_build", "_templates", "**/.ipynb_checkpoints"]
+exclude_patterns = ["_build", "_templates", "jupyter_execute", "**/.ipynb_checkpoints"]
 templates_path = ["_templates"]
 
 # The tests run the notebooks, and tutorials/refresh.py stores their outputs.
