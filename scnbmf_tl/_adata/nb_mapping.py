@@ -105,13 +105,13 @@ def map_to_nb(
         with_likelihood=True,
     )
     free, embedding = placed.free, placed.embedding
-    missing = np.setdiff1d(np.flatnonzero(fit.used), match.fitted)
+    missing = match.missing(fit)
     if len(missing) and (rest := read_embedder(reference, fit, missing)):
         unmeasured = read_gene_model(reference, fit, missing)
         embedding[given.cells] += sum_unmeasured(
             placed.factors[given.cells], unmeasured, rest.depth, rest.gene_weights
         )
-    if embedder and adaptation and adaptation.realign:
+    if embedder and adaptation and adaptation.correction:
         realignment = adaptation.realign(embedding[given.sampled])
         embedding -= realignment(embedding, np.where(given.cells, design.batches, -1))
     if given.fits_depth:

@@ -51,6 +51,10 @@ class GeneMatch(NamedTuple):
         """The reference's positions of the `used` genes, in the query's order."""
         return self.positions[self.used]
 
+    def missing(self, fit: StoredFit) -> np.ndarray:
+        """Return the reference's positions of the fitted genes that the query lacks."""
+        return np.setdiff1d(np.flatnonzero(fit.used), self.fitted)
+
 
 def name_columns(adata: AnnData) -> list[str]:
     """List the columns of `var` that hold genes' symbols or ids."""
@@ -83,7 +87,7 @@ def match_genes(query: AnnData, reference: AnnData, fit: StoredFit) -> GeneMatch
         _refuse_duplicates(query=query, reference=reference)
     positions = found[overlaps.argmax()]
     match = GeneMatch(positions, used=(positions >= 0) & fit.used[positions])
-    missing = _missing_genes(match, reference, fit)
+    missing = reference.var_names[match.missing(fit)]
     if len(missing) > (1 - _LEAST_OVERLAP) * fit.used.sum():
         raise ValueError(
             f"The query has only {match.used.sum():,} of the model's {fit.used.sum():,} genes, and "
@@ -138,10 +142,6 @@ def _refuse_duplicates(**roles: AnnData) -> None:
                 f"{_examples(adata.var_names[adata.var_names.duplicated()].unique())}. Call "
                 "`var_names_make_unique()` on it."
             )
-
-
-def _missing_genes(match: GeneMatch, reference: AnnData, fit: StoredFit) -> pd.Index:
-    return reference.var_names[np.setdiff1d(np.flatnonzero(fit.used), match.fitted)]
 
 
 def _examples(names: pd.Index) -> list[str]:

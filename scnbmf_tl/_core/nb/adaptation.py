@@ -44,7 +44,7 @@ class Adaptation(NamedTuple):
     is_linked: np.ndarray
     novelty: np.ndarray  # of the sample's cells
     # Given the sample's embedding, learns to remove what the cells' own counts bring back into it.
-    realign: Callable[[np.ndarray], LocalCorrection] | None
+    realign: Callable[[np.ndarray], LocalCorrection]
 
 
 class _ResidualSums(NamedTuple):
@@ -155,7 +155,7 @@ def adapt(
         novelty=score_novelty(
             counts, design, with_effects(effects), free=free, shifted=shifted, references=references
         ),
-        realign=realign if correction else None,
+        realign=realign,
     )
 
 
